@@ -1,0 +1,99 @@
+/* A block's layout and state word, for the files that build on blocks. */
+#ifndef TFP_BLOCK_H
+#define TFP_BLOCK_H
+
+#include "internal.h"
+
+#pragma GCC visibility push(hidden)
+
+/* The state word: six flags, then three counts.
+ *
+ * References keep a block open, pins keep its bytes, and handles keep only its header. A language
+ * binding holds handles, so that it can safely ask about a block that another thread has closed. */
+#define TFP__CLOSED UINT64_C(1)
+#define TFP__RELEASED UINT64_C(2)  /* the bytes are gone; the header waits for its handles */
+#define TFP__EXTENDED UINT64_C(4)  /* a tfp__extension, not the bytes, follows the header */
+#define TFP__UNCOUNTED UINT64_C(8) /* the same bit as TFP_UNCOUNTED */
+#define TFP__DISOWNED UINT64_C(16) /* out of the figures, and not closed by its last handle */
+#define TFP__FLOATING UINT64_C(32) /* JavaCPP's count of 0: one reference, not yet claimed */
+#define TFP__HANDLE (UINT64_C(1) << 6)
+#define TFP__PIN (UINT64_C(1) << 16)
+#define TFP__REFERENCE (UINT64_C(1) << 38)
+#define TFP__HANDLES (TFP__PIN - TFP__HANDLE)
+#define TFP__PINS (TFP__REFERENCE - TFP__PIN)
+#define TFP__REFERENCES (~(TFP__REFERENCE - 1))
+
+/* Flags beyond the public ones. */
+enum {
+    TFP__PREPAID = 256,   /* the bytes were charged by whoever allocated them */
+    TFP__SEPARABLE = 512, /* the header may long outlive the bytes, so keep big ones apart */
+    TFP__FOREIGN = 1024   /* the bytes are not the runtime's */
+};
+
+typedef struct tfp__extension {
+    void *data;
+    size_t size;
+    tfp_deallocator deallocator;
+    void *context;
+    void *storage; /* the cell or span that holds `data`, if it is ours */
+    bool in_span;
+    unsigned flags;
+    tfp__job job;
+} tfp__extension;
+
+static inline tfp__extension *tfp__extension_of(const tfp_block *block) {
+    return (tfp__extension *)(uintptr_t)(block + 1);
+}
+
+/* Pops a cached cell for a small block, or returns NULL if anything at all needs more thought. */
+static inline tfp_block *tfp__block_new_cached(size_t size, bool aligned, uint64_t state) {
+    enum { OVERHEAD = TFP__HEADER + (TFP__ASAN ? TFP__REDZONE : 0) };
+    tfp__thread *thread = tfp__current;
+    if (!TFP__LIKELY(size <= TFP__LINEAR_CELL - OVERHEAD && thread && !TFP__GET(tfp__limited)))
+        return NULL;
+    tfp__bin *bin = &thread->bins[tfp__round_up(size + OVERHEAD, aligned ? 64 : 16) / 16];
+    tfp_block *block = bin->free;
+    int64_t bytes = TFP__GET(thread->bytes) + (int64_t)size;
+    if (!TFP__LIKELY(block && bytes <= TFP__GET(thread->highest_bytes)))
+        return NULL;
+    bin->free = tfp__cell_next(block);
+    bin->room++;
+    TFP__SET(thread->bytes, bytes);
+    TFP__SET(thread->count, TFP__GET(thread->count) + 1);
+    TFP__SET(block->state, state);
+    block->size = (uint32_t)size;
+    TFP__ASAN_ALLOW(block + 1, size);
+    return block;
+}
+
+/* The reverse, for a counted, inline block that no other thread can reach. */
+static inline bool tfp__block_free_cached(tfp_block *block) {
+    tfp__thread *thread = tfp__current;
+    if (!TFP__LIKELY(thread))
+        return false;
+    tfp__bin *bin = &thread->bins[block->size_class];
+    int64_t bytes = TFP__GET(thread->bytes) - block->size;
+    if (!TFP__LIKELY(bin->room && bytes >= -TFP__REPORT_BYTES))
+        return false;
+    TFP__ASAN_FORBID(block + 1, tfp__round_up(block->size, 16));
+    bin->room--;
+    tfp__cell_push(&bin->free, block);
+    TFP__SET(thread->bytes, bytes);
+    TFP__SET(thread->count, TFP__GET(thread->count) - 1);
+    return true;
+}
+
+/* The state of a block that has just lost all of its references. */
+static inline uint64_t tfp__closed(uint64_t state) {
+    return (state & ~(TFP__REFERENCES | TFP__FLOATING)) | TFP__CLOSED;
+}
+
+/* Swaps the state word and does all that follows from the change. If the word was not `*expected`,
+ * it updates that and returns false. */
+bool tfp__block_transition(tfp_block *block, uint64_t *expected, uint64_t desired);
+
+/* Adds one to the count that `unit` and `field` describe. */
+tfp_status tfp__block_acquire(tfp_block *block, uint64_t unit, uint64_t field);
+
+#pragma GCC visibility pop
+#endif

@@ -1,0 +1,132 @@
+/* Threads coming and going, fork, trimming, shutdown and unloading. */
+#include "internal.h"
+
+TFP__THREAD_LOCAL tfp__thread *tfp__current;
+static _Thread_local bool thread_is_exiting;
+
+static atomic_bool threads_can_attach;
+static tfp__mutex object_locks_mutex = TFP__MUTEX_INIT;
+static tfp__link object_locks;
+
+static void thread_forget(tfp__thread *thread) {
+    tfp__registry_remove(thread);
+    tfp__system_release(thread, sizeof *thread);
+}
+
+static void thread_detach(tfp__thread *thread) {
+    *thread->owner_slot = NULL;
+    tfp__cells_flush(thread);
+    thread_forget(thread);
+}
+
+static void on_thread_exit(void *unused) {
+    (void)unused;
+    thread_is_exiting = true;
+    if (tfp__current) /* a shutdown may have taken it already */
+        thread_detach(tfp__current);
+}
+
+tfp__thread *tfp__thread_attach(void) {
+    tfp__start();
+    if (thread_is_exiting || !threads_can_attach || !tfp__thread_exit_arm(&tfp__current))
+        return NULL;
+    tfp__thread *thread = tfp__system_allocate(sizeof *thread, true);
+    if (!thread)
+        return NULL;
+    thread->owner_slot = &tfp__current;
+    tfp__registry_add(thread);
+    return tfp__current = thread;
+}
+
+void tfp__object_lock_init(tfp__object_lock *lock, void (*in_child)(tfp__object_lock *lock)) {
+    tfp__start();
+    *lock = (tfp__object_lock){.mutex = TFP__MUTEX_INIT, .in_child = in_child};
+    tfp__lock(&object_locks_mutex);
+    tfp__list_push(&object_locks, &lock->link);
+    tfp__unlock(&object_locks_mutex);
+}
+
+void tfp__object_lock_destroy(tfp__object_lock *lock) {
+    tfp__lock(&object_locks_mutex);
+    tfp__list_remove(&lock->link);
+    tfp__unlock(&object_locks_mutex);
+}
+
+static void each_object_mutex(void (*apply)(tfp__mutex *mutex)) {
+    TFP__EACH(link, &object_locks) {
+        apply(&TFP__CONTAINER(link, tfp__object_lock, link)->mutex);
+    }
+}
+
+static void each_runtime_mutex(void (*apply)(tfp__mutex *mutex)) {
+    apply(&tfp__registry_mutex);
+    tfp__cells_each_mutex(apply);
+    apply(&tfp__spans_mutex);
+    apply(&tfp__worker_mutex);
+}
+
+static void before_fork(void) {
+    tfp__worker_pause();
+    /* With the thread gone, nothing would empty the cache in either process. */
+    tfp__spans_trim();
+    tfp__lock(&object_locks_mutex);
+    each_object_mutex(tfp__lock);
+    each_runtime_mutex(tfp__lock);
+}
+
+static void after_fork_in_parent(void) {
+    each_runtime_mutex(tfp__unlock);
+    each_object_mutex(tfp__unlock);
+    tfp__unlock(&object_locks_mutex);
+    tfp__worker_resume();
+}
+
+static void after_fork_in_child(void) {
+    tfp__worker_in_child();
+    each_runtime_mutex(tfp__unlock);
+    /* The lost threads may have been halfway through a free list, so their cells stay unused. */
+    for (tfp__thread *lost; (lost = tfp__registry_any(tfp__current));)
+        thread_forget(lost);
+    TFP__EACH(link, &object_locks) {
+        tfp__object_lock *lock = TFP__CONTAINER(link, tfp__object_lock, link);
+        if (lock->in_child)
+            lock->in_child(lock);
+    }
+    each_object_mutex(tfp__unlock);
+    tfp__unlock(&object_locks_mutex);
+}
+
+static void start_once(void) {
+    tfp__on_fork(before_fork, after_fork_in_parent, after_fork_in_child);
+    threads_can_attach = !RUNNING_ON_VALGRIND && tfp__thread_exit_install(on_thread_exit);
+}
+
+void tfp__start(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_once);
+}
+
+bool tfp_trim(void) {
+    tfp__start();
+    tfp__cells_trim();
+    bool released = tfp__spans_trim();
+    return tfp__malloc_trim() || released;
+}
+
+tfp_status tfp_shutdown(void) {
+    tfp__start();
+    tfp__worker_pause();
+    for (tfp__thread *thread; (thread = tfp__registry_any(NULL));)
+        thread_detach(thread);
+    tfp_trim();
+    tfp__worker_resume();
+    return tfp__system_bytes() ? TFP_BUSY : TFP_OK;
+}
+
+/* At exit or dlclose. Other threads may still be running, so this frees nothing: it only makes sure
+ * that no thread is left to run code that is about to go. */
+__attribute__((destructor)) static void on_unload(void) {
+    tfp__worker_pause();
+    if (atomic_exchange(&threads_can_attach, false))
+        tfp__thread_exit_remove();
+}

@@ -1,0 +1,235 @@
+#include "platform.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+void tfp__lock(tfp__mutex *mutex) {
+    pthread_mutex_lock(mutex);
+}
+
+void tfp__unlock(tfp__mutex *mutex) {
+    pthread_mutex_unlock(mutex);
+}
+
+void tfp__wake_one(tfp__condition *condition) {
+    pthread_cond_signal(condition);
+}
+
+void tfp__wake_all(tfp__condition *condition) {
+    pthread_cond_broadcast(condition);
+}
+
+bool tfp__wait(tfp__condition *condition, tfp__mutex *mutex, int64_t deadline) {
+    if (deadline == TFP__FOREVER)
+        return pthread_cond_wait(condition, mutex) == 0;
+    struct timespec until = {deadline / TFP__SECOND, deadline % TFP__SECOND};
+    return pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until) == 0;
+}
+
+void tfp__yield(void) {
+    sched_yield();
+}
+
+static int64_t clock_nanoseconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * TFP__SECOND + now.tv_nsec;
+}
+
+int64_t tfp__now(void) {
+    return clock_nanoseconds(CLOCK_MONOTONIC);
+}
+
+int64_t tfp__wall_micros(void) {
+    return clock_nanoseconds(CLOCK_REALTIME) / 1000;
+}
+
+static void *os_thread_main(void *argument) {
+    tfp__os_thread *thread = argument;
+    thread->kernel_id = syscall(SYS_gettid);
+    pthread_setname_np(pthread_self(), "tfptr-dealloc");
+    /* A batch thread does not take the core from the caller that wakes it. */
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
+    thread->run();
+    return NULL;
+}
+
+bool tfp__os_thread_start(tfp__os_thread *thread, void (*run)(void)) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    thread->run = run;
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = pthread_create(&thread->handle, NULL, os_thread_main, thread);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return error == 0;
+}
+
+void tfp__os_thread_join(tfp__os_thread *thread) {
+    pthread_join(thread->handle, NULL);
+    /* The join returns a moment before /proc stops counting the thread. A debugger can hold it
+     * there for longer, so the wait is bounded. */
+    int64_t deadline = tfp__now() + TFP__SECOND / 10;
+    while (syscall(SYS_tgkill, getpid(), thread->kernel_id, 0) == 0 && tfp__now() < deadline)
+        sched_yield();
+}
+
+static pthread_key_t thread_exit_key;
+
+bool tfp__thread_exit_install(void (*on_exit)(void *value)) {
+    return pthread_key_create(&thread_exit_key, on_exit) == 0;
+}
+
+bool tfp__thread_exit_arm(void *value) {
+    return pthread_setspecific(thread_exit_key, value) == 0;
+}
+
+void tfp__thread_exit_remove(void) {
+    pthread_key_delete(thread_exit_key);
+}
+
+bool tfp__on_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+    return pthread_atfork(before, in_parent, in_child) == 0;
+}
+
+static void advise_whole_pages(void *memory, size_t size, int advice) {
+    uintptr_t mask = (uintptr_t)sysconf(_SC_PAGESIZE) - 1;
+    uintptr_t first = ((uintptr_t)memory + mask) & ~mask;
+    uintptr_t end = ((uintptr_t)memory + size) & ~mask;
+    if (first < end)
+        madvise((void *)first, end - first, advice);
+}
+
+void tfp__pages_want_huge(void *memory, size_t size) {
+    advise_whole_pages(memory, size, MADV_HUGEPAGE);
+}
+
+void tfp__pages_discard(void *memory, size_t size) {
+    advise_whole_pages(memory, size, MADV_DONTNEED);
+}
+
+bool tfp__malloc_trim(void) {
+#ifdef __GLIBC__
+    return malloc_trim(0) != 0;
+#else
+    return false;
+#endif
+}
+
+bool tfp__library_keep(void *code) {
+    Dl_info library;
+    if (!dladdr(code, &library))
+        return false;
+    /* This fails only for the main program, which stays anyway. */
+    void *handle = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    if (handle)
+        dlclose(handle);
+    return true;
+}
+
+/* Avoids stdio, which would allocate outside the memory hook. */
+static bool read_text_file(const char *path, char *text, size_t capacity) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return false;
+    ssize_t length = read(file, text, capacity - 1);
+    close(file);
+    text[length > 0 ? length : 0] = '\0';
+    return length > 0;
+}
+
+/* The number that follows `label` in a file, or `missing`. */
+static size_t read_number(const char *folder, const char *name, const char *label, size_t missing) {
+    char path[4200], text[8192], *end;
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    const char *found = read_text_file(path, text, sizeof text) ? strstr(text, label) : NULL;
+    if (!found)
+        return missing;
+    found += strlen(label);
+    size_t number = strtoull(found, &end, 10);
+    return end == found ? missing : number;
+}
+
+size_t tfp__anonymous_resident_bytes(void) {
+    char text[256];
+    size_t resident, shared;
+    if (!read_text_file("/proc/self/statm", text, sizeof text) ||
+        sscanf(text, "%*u %zu %zu", &resident, &shared) != 2 || shared > resident)
+        return 0;
+    return (resident - shared) * (size_t)sysconf(_SC_PAGESIZE);
+}
+
+typedef struct {
+    size_t total, available;
+} machine_memory;
+
+typedef struct {
+    const char *marker, *mount, *limit, *usage, *reclaimable;
+} cgroup_layout;
+
+static const cgroup_layout cgroup_layouts[] = {
+    {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", "\ninactive_file "},
+    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
+     "\ntotal_inactive_file "},
+};
+
+/* Every ancestor's limit binds too, so this walks from the process's group up to the mount. */
+static void apply_cgroups(const char *root, const cgroup_layout *layout, const char *group,
+                          machine_memory *memory) {
+    char folder[4096];
+    snprintf(folder, sizeof folder, "%s%s%.*s", root, layout->mount, (int)strcspn(group, "\n"),
+             group);
+    char *below_mount = folder + strlen(root) + strlen(layout->mount);
+    for (;;) {
+        size_t limit = read_number(folder, layout->limit, "", SIZE_MAX);
+        if (limit < memory->total)
+            memory->total = limit;
+        if (limit != SIZE_MAX) {
+            size_t used = read_number(folder, layout->usage, "", 0);
+            size_t reclaimable = read_number(folder, "memory.stat", layout->reclaimable, 0);
+            used -= reclaimable < used ? reclaimable : used;
+            size_t left = used < limit ? limit - used : 0;
+            if (left < memory->available)
+                memory->available = left;
+        }
+        char *last_slash = strrchr(below_mount, '/');
+        if (!last_slash)
+            return;
+        *last_slash = '\0';
+    }
+}
+
+/* `root` is "" except in tests, which lay out a file system of their own. */
+static machine_memory read_machine_memory(const char *root) {
+    machine_memory memory = {read_number(root, "proc/meminfo", "MemTotal:", 0) * 1024,
+                             read_number(root, "proc/meminfo", "MemAvailable:", 0) * 1024};
+    char path[4096], groups[4096];
+    snprintf(path, sizeof path, "%s/proc/self/cgroup", root);
+    if (!read_text_file(path, groups, sizeof groups))
+        return memory;
+    for (size_t i = 0; i < sizeof cgroup_layouts / sizeof *cgroup_layouts; i++) {
+        const char *group = strstr(groups, cgroup_layouts[i].marker);
+        if (group)
+            apply_cgroups(root, &cgroup_layouts[i], group + strlen(cgroup_layouts[i].marker),
+                          &memory);
+    }
+    return memory;
+}
+
+size_t tfp_total_physical_bytes(void) {
+    return read_machine_memory("").total;
+}
+
+size_t tfp_available_physical_bytes(void) {
+    return read_machine_memory("").available;
+}

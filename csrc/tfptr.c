@@ -1,0 +1,18 @@
+/* The whole runtime as one translation unit: cc -std=c11 -pthread -c tfptr.c */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+
+#include "memory/accounting.c"
+#include "memory/allocator.c"
+#include "memory/arena.c"
+#include "memory/block.c"
+#include "memory/cells.c"
+#include "memory/lifecycle.c"
+#include "memory/platform.c"
+#include "memory/spans.c"
+#include "memory/text.c"
+#include "memory/worker.c"
+
+#include "framework/buffer.c"
+#include "framework/vector.c"
