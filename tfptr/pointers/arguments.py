@@ -1,0 +1,95 @@
+"""Checks for arguments as users pass them, each with an error that names the cause."""
+
+from __future__ import annotations
+
+import codecs
+from operator import index
+from typing import Any
+
+from tfptr.errors import ArgumentError, ArgumentTypeError, BoundsError, RangeError
+
+# Stands for an argument that was left out, where None is a value.
+MISSING: Any = type("Missing", (), {"__repr__": lambda self: "..."})()
+
+LONG_MAX = 2**63 - 1
+
+
+def wrong_type(what: str, expected: str, value: object) -> ArgumentTypeError:
+    return ArgumentTypeError(f"{what} must be {expected}, not {type(value).__name__}")
+
+
+def is_integer(value: object) -> bool:
+    """True of int and NumPy's integers; false of bool, and of arrays that hold one integer."""
+    if type(value) is int:
+        return True
+    if isinstance(value, bool) or getattr(value, "ndim", 0):
+        return False
+    try:
+        index(value)  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    return True
+
+
+def as_integer(value: Any, what: str) -> int:
+    if type(value) is int:
+        return value
+    if not is_integer(value):
+        raise wrong_type(what, "an integer", value)
+    return index(value)
+
+
+def as_count(value: object, what: str) -> int:
+    count = as_integer(value, what)
+    if count < 0:
+        raise ArgumentError(f"{what} must not be negative, but is {count}")
+    return count
+
+
+def as_long(value: object, what: str) -> int:
+    number = as_integer(value, what)
+    if not -LONG_MAX - 1 <= number <= LONG_MAX:
+        raise RangeError(f"{what} must fit in 64 bits, but is {number}")
+    return number
+
+
+def as_span(total: int, offset: object, length: object) -> tuple[int, int]:
+    """The (offset, length) of a bulk call, checked against an array of `total` elements."""
+    if offset is None and length is None:
+        return 0, total
+    start, count = as_integer(offset, "offset"), as_integer(length, "length")
+    if start < 0 or count < 0 or start + count > total:
+        raise BoundsError(f"offset {start} and length {count} do not fit an array of {total}")
+    return start, count
+
+
+def as_index(value: object, length: int) -> int:
+    """A Python index, where -1 is the last of `length` elements."""
+    given = as_integer(value, "the index")
+    if not -length <= given < length:
+        raise BoundsError(f"index {given} is out of range for {length} elements")
+    return given % length
+
+
+def as_list(values: Any, what: str) -> list[Any]:
+    if isinstance(values, (str, bytes)) or not hasattr(values, "__iter__"):
+        raise wrong_type(what, "a list", values)
+    return list(values)
+
+
+def as_charset(charset: object) -> str:
+    if not isinstance(charset, str):
+        raise wrong_type("the charset", "a name such as 'UTF-8'", charset)
+    try:
+        return codecs.lookup(charset).name
+    except LookupError:
+        raise ArgumentError(f"unknown charset {charset!r}") from None
+
+
+def encode_text(text: object, charset: object = "utf-8") -> bytes:
+    if not isinstance(text, str):
+        raise wrong_type("the text", "a str", text)
+    try:
+        return text.encode(as_charset(charset))
+    except (UnicodeError, LookupError) as error:
+        raise ArgumentError(str(error)) from None

@@ -1,0 +1,258 @@
+"""How a pointer ends: counts, closing, disowning, and the deallocators that then run."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+from weakref import ref
+
+from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError, RangeError
+from tfptr.pointers.allocation import NO_RECLAIM, obtain
+from tfptr.pointers.arguments import MISSING, as_count, wrong_type
+from tfptr.pointers.background import BackgroundMemory, courier
+from tfptr.pointers.core import PointerCore, as_pointer, checked_end
+from tfptr.pointers.deallocators import (
+    CustomDeallocator,
+    Deallocator,
+    NativeDeallocator,
+    _CountingDeallocator,
+    detach_cast,
+)
+from tfptr.pointers.foreign import c_extent, c_function, keep_library
+from tfptr.pointers.lease import ADOPTED, CARRIED, FOREIGN, MALLOC, OWNED, WRAPPED, Lease
+from tfptr.pointers.memory import Memory, unpin_slowly
+from tfptr.pointers.runtime import LOCK, ffi, lib
+from tfptr.pointers.watchers import announce, leave_scopes, listening, scopes_of
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import SupportsIndex
+
+    from typing_extensions import Self
+
+P = TypeVar("P", bound="PointerLifetime")
+
+_release = lib.tfp_py_release
+_close = lib.tfp_py_close
+_UNPIN = lib.TFP_PY_UNPIN
+_RUNTIME_DEALLOCATOR = int(ffi.cast("uintptr_t", ffi.addressof(lib, "tfp_block_release")))
+
+
+class PointerLifetime(PointerCore):
+    __slots__ = ()
+
+    def _counted_handle(self) -> int:
+        lease = self._lease
+        return self._handle if lease is None else lease.handle or self._handle
+
+    def _end(self, end_block: Callable[[int], int]) -> bool:
+        handle = self._handle or self._counted_handle()
+        if not handle:
+            return self._end_uncounted()
+        outcome = end_block(handle)
+        if not outcome:
+            return False
+        if scopes_of:
+            leave_scopes(handle)
+        if self._lease is not None:
+            self._lease.close()
+        if outcome == _UNPIN:
+            unpin_slowly(handle)
+        return True
+
+    def _end_uncounted(self) -> bool:
+        lease = self._share()
+        if lease.memory is None or lease.kind not in (WRAPPED, ADOPTED):
+            return False
+        leave_scopes(id(lease))
+        lease.close()
+        return True
+
+    def close(self) -> None:
+        """Takes one from the count, as `releaseReference` does. It never fails.
+
+        Once closed, the pointer and its casts are null. Memory that a view or a stored pointer
+        still uses stays valid, and its deallocator waits, until the last of those goes.
+        """
+        self._end(_release)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def retainReference(self) -> Self:
+        """Adds one to the count, which starts at 0."""
+        handle = self._counted_handle()
+        if handle and lib.tfp_py_retain(handle):
+            raise RangeError("this pointer's reference count is at its maximum")
+        return self
+
+    def releaseReference(self) -> bool:
+        """Takes one from the count, closes the pointer unless some is left, and says if it did."""
+        return self._end(_release)
+
+    def referenceCount(self) -> int:
+        """The count, which casts share; -1 if the pointer is closed or owns nothing."""
+        handle = self._counted_handle()
+        return lib.tfp_py_count(handle) if handle else -1
+
+    def deallocate(self, deallocate: bool = True, /) -> None:
+        """Closes the pointer whatever its count.
+
+        `deallocate(False)` disowns it instead: it leaves the accounting, and dropping it no longer
+        frees it. Use that when C code takes the memory over.
+        """
+        if deallocate:
+            self._end(_close)
+        elif self._handle:
+            self._share().annotate().disowned = True
+            lib.tfp_py_disown(self._handle)
+
+    @classmethod
+    def adopt(
+        cls,
+        address: Any,
+        count: SupportsIndex | None = None,
+        deallocator: Callable[[Any], object] | None = None,
+        *,
+        background: bool = False,
+    ) -> Self:
+        """Takes over `count` elements of foreign memory.
+
+        `address` is an integer, a cffi or ctypes pointer, or a Pointer. Without a count, nothing
+        can be read until `capacity(n)` states one. `deallocator` is a C function `void f(void *)`
+        from cffi or ctypes, or a Python callable that is given the address. It runs once, on the
+        thread that lets go last, or with `background` on another. Without one, nothing is counted
+        or freed. If this call raises, the memory is still yours.
+        """
+        start, known_size, parent = _adoptable(address)
+        if count is not None:
+            size = as_count(count, "the count") * cls._size
+        else:
+            size = known_size or 0
+        if known_size is not None and size > known_size:
+            raise ArgumentError(f"cannot adopt {size} bytes of an object that has {known_size}")
+        end, sized = checked_end(start, size), count is not None or known_size is not None
+        readonly = isinstance(address, PointerCore) and address._share().readonly
+        lease = Lease(ADOPTED, Memory(0, parent), start, end, readonly, sized)
+        pointer = cls._over(lease, start, size // cls._size)
+        if deallocator is None:
+            return pointer
+
+        function, finalizer = _deallocation(deallocator, start)
+        if isinstance(address, PointerCore) and address._share().kind is MALLOC:
+            lease.annotate().on_close = (address._share().close,)
+        elif isinstance(parent, Memory):
+            raise ArgumentError("this memory already has an owner, which will free it")
+        if background and finalizer:
+            courier.start()
+        lease.memory = memory = (BackgroundMemory if background else Memory)(0, parent)
+        pointer._count(lease, memory, size, function, lib.TFP_BACKGROUND if background else 0)
+        lease.annotate().native_deallocator = function
+        memory.finalizers = (finalizer,) if finalizer else ()
+        if listening:
+            announce(pointer)
+        return pointer
+
+    def _count(
+        self, lease: Lease, memory: Memory, size: int, function: int = 0, flags: int = 0
+    ) -> None:
+        """Makes this the owner of a lease that had none, with `size` bytes in the accounting."""
+        flags |= NO_RECLAIM
+        handle = obtain(size, lambda: lib.tfp_py_adopt(size, flags, lease.start, function))
+        lib.tfp_py_share(handle)
+        self._handle = memory.pin = lease.handle = handle
+        lease.kind = OWNED
+
+    @overload
+    def deallocator(self) -> Deallocator | None: ...
+    @overload
+    def deallocator(self, deallocator: Deallocator | None, /) -> Self: ...
+    def deallocator(self, deallocator: Deallocator | None = MISSING, /) -> Any:
+        """Gets the deallocator, or adds one, which makes the pointer an owner if it was not.
+
+        Earlier deallocators still run, after the new one, when the memory goes. None closes the
+        pointer.
+        """
+        if deallocator is MISSING:
+            return self._current_deallocator()
+        if deallocator is None:
+            self._end(_close)
+            return self
+        if not isinstance(deallocator, Deallocator) or isinstance(deallocator, type):
+            raise wrong_type("the deallocator", "an object with deallocate()", deallocator)
+        original, memory = self._held()
+        lease, was_owner = original, bool(original.handle)
+        if not was_owner:
+            if lease.kind not in (FOREIGN, ADOPTED, MALLOC):
+                memory = Memory(0, memory)
+                lease = lease.borrow(memory)
+                memory.links = memory.parent.links  # type: ignore[attr-defined]
+            size = min(self._capacity * self._size, lease.end - lease.start)
+            self._count(lease, memory, size)
+            self._lease = lease
+            self._revoke()
+
+        free: Callable[[], object] = deallocator.deallocate
+        cast: object = deallocator
+        if isinstance(deallocator, _CountingDeallocator):
+            if deallocator._owner is not None:
+                return self  # it is already some pointer's, and runs when that one's memory goes
+            deallocator._owner = ref(self)  # type: ignore[arg-type]
+            free, cast = deallocator._free, getattr(deallocator, "_target", None)
+        detached = detach_cast(cast, original, memory)
+        with LOCK:
+            memory.finalizers += (detached.close, free) if detached else (free,)
+        lease.annotate().deallocator = deallocator
+        if listening and not was_owner:
+            announce(self)
+        return self
+
+    def _current_deallocator(self) -> Any:
+        if self.referenceCount() < 0:
+            return None
+        lease = self._share()
+        notes = lease.annotate()
+        function = notes.native_deallocator or _RUNTIME_DEALLOCATOR
+        owner: Any = ref(self)
+        return notes.deallocator or NativeDeallocator._describing(owner, lease.start, function)
+
+    @staticmethod
+    def withDeallocator(pointer: P) -> P:
+        """Has the static method `deallocate(p)` of the pointer's class free it."""
+        as_pointer(pointer, "the pointer")
+        return pointer.deallocator(CustomDeallocator(pointer))  # type: ignore[arg-type]
+
+
+def _adoptable(source: object) -> tuple[int, int | None, object]:
+    """The address in `source`, the size if it is known, and what must be kept alive."""
+    if isinstance(source, PointerCore):
+        lease, memory = source._held()
+        address = source._stored()[0]
+        size = lease.end - address if lease.sized else None
+        has_owner = lease.kind is CARRIED or lease.kind not in (FOREIGN, ADOPTED, MALLOC)
+        return address, size, memory if has_owner else (memory,)
+    if source is None or not (extent := c_extent(source))[0]:
+        raise NullPointerError("cannot adopt a null pointer")
+    return *extent, source
+
+
+def _deallocation(deallocator: Any, address: int) -> tuple[int, Callable[[], object] | None]:
+    """How to free `address`: a function for C to call, or else one for Python."""
+    native = c_function(deallocator)
+    if native is None:
+        if not callable(deallocator):
+            raise wrong_type("the deallocator", "a C function or a callable", deallocator)
+        return 0, partial(deallocator, address)
+    function, ctype = native
+    if not function:
+        raise NullPointerError("the deallocator is a null function pointer")
+    if ctype is not None and len(ctype.args) != 1:
+        raise ArgumentTypeError(f"the deallocator must take one pointer, but is {ctype.cname}")
+    if keep_library(function):
+        return function, None
+    # A callback is Python code underneath, so it must stay alive and stay off C threads.
+    call = ffi.cast("void (*)(void *)", function)
+    return 0, lambda: (deallocator, call(ffi.cast("void *", address)))

@@ -1,0 +1,253 @@
+"""`PointerScope`: closes the pointers made while it is open."""
+
+from __future__ import annotations
+
+import sys
+from _thread import _local
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import ref
+
+from tfptr.errors import ArgumentError
+from tfptr.pointers.core import as_pointer
+from tfptr.pointers.lease import OWNED
+from tfptr.pointers.pointer import Pointer, as_pointer_class
+from tfptr.pointers.runtime import LOCK, lib
+from tfptr.pointers.watchers import handlers, listening, scopes_of
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from typing_extensions import Self
+
+P = TypeVar("P", bound=Pointer)
+
+# Innermost first. A task or thread that inherits the context also inherits scopes not its own.
+_stack: ContextVar[tuple[PointerScope, ...]] = ContextVar("tfptr_scopes", default=())
+_retain = lib.tfp_py_retain
+_modules = sys.modules
+
+
+class _ThreadIdentity(_local):
+    """A thread's id is reused after it ends; this is not."""
+
+    def __init__(self) -> None:
+        self.token = object()
+
+
+_thread = _ThreadIdentity()
+
+
+def _runner() -> object:
+    """Stands for the running asyncio task, or else for the thread."""
+    asyncio = _modules.get("asyncio")
+    try:
+        if asyncio is not None and (loop := asyncio._get_running_loop()) is not None:
+            task = asyncio.current_task(loop)
+            if task is not None:
+                return ref(task)  # the one reference that all callers get while it is held
+    except AttributeError:  # asyncio is still being imported
+        pass
+    return _thread.token
+
+
+def _own_scopes() -> list[PointerScope]:
+    runner = _runner()
+    return [scope for scope in _stack.get() if scope._runner is runner]
+
+
+def _attach_new(pointer: Pointer) -> None:
+    scopes = _stack.get()
+    if not scopes:
+        return
+    runner = _runner()
+    for scope in scopes:
+        if scope._runner is runner and (not scope._classes or isinstance(pointer, scope._classes)):
+            handle = pointer._handle  # `_add`, for a pointer that no one else has yet seen
+            _retain(handle)
+            scope._members[handle] = pointer
+            scopes_of[handle] = scope._only_here
+            return
+
+
+handlers.append(_attach_new)
+
+
+def _key(pointer: Pointer) -> int:
+    """The same for a pointer and its casts."""
+    return pointer._counted_handle() or id(pointer._share())
+
+
+class PointerScope:
+    """Closes, newest first, the owning pointers that its thread or asyncio task makes while it is
+    open: from construction until `close()` or the end of its `with` block.
+
+    `PointerScope(IntPointer, FloatPointer)`, or a list of classes, takes only those and leaves the
+    rest to the enclosing scope. Attaching adds one to a pointer's count and closing takes it away.
+    """
+
+    _members: dict[int, Pointer]
+
+    def __init__(self, *classes: type[Pointer] | Iterable[type[Pointer]] | None) -> None:
+        given: Any = classes or None
+        if len(classes) == 1 and (classes[0] is None or isinstance(classes[0], (list, tuple))):
+            given = classes[0]
+        self._for_classes = None if given is None else [as_pointer_class(each) for each in given]
+        self._classes = tuple(self._for_classes or ())
+        self._repeats: dict[int, int] = {}
+        self._only_here = (ref(self),)
+        self._members = {}
+        self._extended = False
+        self._open()
+
+    def _open(self) -> None:
+        self._runner: object = _runner()
+        _stack.set((self, *_own_scopes()))
+        listening.add(id(self))
+
+    def __del__(self) -> None:
+        try:
+            listening.discard(id(self))
+            for key in list(self._members):
+                self._leave(key)
+        except (AttributeError, TypeError):  # the constructor failed, or Python is shutting down
+            pass
+
+    def __enter__(self) -> Self:
+        if self._runner is None:
+            self._open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        """The number of pointers attached."""
+        return len(self._members)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        state = "closed" if self._runner is None else "open"
+        return f"<PointerScope, {state}, with {len(self)} pointers>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("cannot pickle or copy a PointerScope")
+
+    @staticmethod
+    def getInnerScope() -> PointerScope | None:
+        """The innermost open scope of this thread or task."""
+        return next(PointerScope.getScopeIterator(), None)
+
+    @staticmethod
+    def getScopeIterator() -> Iterator[PointerScope]:
+        """The open scopes of this thread or task, innermost first."""
+        return iter(_own_scopes())
+
+    def forClasses(self) -> list[type[Pointer]] | None:
+        """The classes that the scope was made for."""
+        return self._for_classes and list(self._for_classes)
+
+    def attach(self, pointer: Pointer, /) -> Self:
+        """Adds one to the pointer's count, to be taken away when the scope closes."""
+        as_pointer(pointer, "the pointer")
+        if not self._accepts(pointer):
+            names = ", ".join(each.__name__ for each in self._classes)
+            raise ArgumentError(f"this scope takes only {names}, not a {type(pointer).__name__}")
+        if pointer.referenceCount() >= 0 or pointer._share().kind is not OWNED:
+            self._add(pointer.retainReference())
+        return self
+
+    def detach(self, pointer: Pointer, /) -> Self:
+        """Takes the scope's count away now, which closes a pointer that has no other. To let a
+        pointer outlive the scope, use `keep`."""
+        if self._remove(pointer):
+            pointer.releaseReference()
+        return self
+
+    def keep(self, pointer: P, /) -> P:
+        """Moves the pointer to the enclosing scope, or to ordinary Python lifetime; returns it."""
+        if not self._remove(pointer):
+            raise pointer._null_error()
+        scopes = _own_scopes()
+        outer = scopes[scopes.index(self) + 1 :] if self in scopes else scopes
+        for scope in outer:
+            if scope._accepts(pointer):
+                scope._add(pointer)
+                return pointer
+        if handle := pointer._counted_handle():
+            lib.tfp_py_unretain(handle)
+        return pointer
+
+    def extend(self) -> Self:
+        """Makes the next `close()` leave the pointers open, for the one after it."""
+        self._extended = True
+        return self
+
+    def close(self) -> None:
+        """Stops taking pointers, and takes its count away from each that it has."""
+        self._runner = None
+        listening.discard(id(self))
+        _stack.set(tuple([scope for scope in _stack.get() if scope._runner is not None]))
+        if self._extended:
+            self._extended = False
+        else:
+            self._empty(lib.tfp_py_release)
+
+    def deallocate(self) -> None:
+        """Closes every attached pointer whatever its count. The scope stays open."""
+        self._empty(lib.tfp_py_close)
+
+    def _empty(self, end_block: Any) -> None:
+        members, repeats, only_here = self._members, self._repeats, self._only_here
+        while members:
+            try:
+                key, pointer = members.popitem()
+            except KeyError:  # another thread closed the last one
+                return
+            if scopes_of.get(key) is only_here:
+                scopes_of.pop(key, None)
+            else:
+                self._leave(key)
+            if repeats:
+                for _ in range(repeats.pop(key, 0)):
+                    pointer._end(end_block)
+            pointer._end(end_block)
+
+    def _accepts(self, pointer: Pointer) -> bool:
+        return not self._classes or isinstance(pointer, self._classes)
+
+    def _add(self, pointer: Pointer) -> None:
+        key = _key(pointer)
+        with LOCK:
+            if key in self._members:
+                self._repeats[key] = self._repeats.get(key, 0) + 1
+            else:
+                self._members[key] = pointer
+                scopes_of[key] = scopes_of.get(key, ()) + self._only_here
+
+    def _remove(self, pointer: Pointer) -> bool:
+        """Undoes one attachment. False if the pointer is closed, and so has left already."""
+        as_pointer(pointer, "the pointer")
+        key = _key(pointer)
+        with LOCK:
+            if self._repeats.get(key):
+                self._repeats[key] -= 1
+                return True
+            member = self._members.pop(key, None)
+        if member is not None:
+            self._leave(key)
+        elif not pointer.isNull():
+            raise ArgumentError(f"this {type(pointer).__name__} is not attached to this scope")
+        return member is not None
+
+    def _leave(self, key: int) -> None:
+        with LOCK:
+            others = [each for each in scopes_of.pop(key, ()) if each is not self._only_here[0]]
+            if others:
+                scopes_of[key] = tuple(others)
+
+    def _forget(self, key: int) -> None:
+        self._members.pop(key, None)
+        self._repeats.pop(key, None)

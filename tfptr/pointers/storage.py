@@ -1,0 +1,140 @@
+"""A vector's elements: the C vector, the pointers stored in it, and who may still refer to them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tfptr.pointers.allocation import obtain
+from tfptr.pointers.lease import BORROWED, Lease, Link
+from tfptr.pointers.memory import Memory
+from tfptr.pointers.runtime import LOCK, WORD, address_of, ffi, lib
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+STALE = "its vector has moved, shrunk or been closed"
+
+_VECTOR_POINTER = ffi.typeof("tfp_vector *")
+
+
+class _WordLinks:
+    """A vector's list of links, as the mapping by address that a Memory has."""
+
+    def __init__(self, links: list[Link | None], begin: int) -> None:
+        self._links, self._begin = links, begin
+
+    def _index(self, field: int) -> int:
+        index, misalignment = divmod(field - self._begin, WORD.size)
+        return -1 if misalignment else index
+
+    def get(self, field: int) -> Link | None:
+        index = self._index(field)
+        found = self._links[index : index + 1] if index >= 0 else None
+        return found[0] if found else None
+
+    def pop(self, field: int, default: None) -> Link | None:
+        with LOCK:
+            link = self.get(field)
+            if link is not None:
+                self._links[self._index(field)] = None
+        return link
+
+    def __setitem__(self, field: int, link: Link) -> None:
+        index = self._index(field)
+        if index >= 0:
+            with LOCK:
+                self._links.extend([None] * (index + 1 - len(self._links)))
+                self._links[index] = link
+
+    def __contains__(self, field: int) -> bool:
+        return self.get(field) is not None
+
+    def __len__(self) -> int:
+        return len(self._links)
+
+    def __iter__(self) -> Iterator[int]:
+        return (self._begin + WORD.size * i for i, link in enumerate(list(self._links)) if link)
+
+
+class Storage:
+    """The payload of a vector's Memory. Use it only while holding that Memory.
+
+    Read `size`, `begin` and `links` together under LOCK.
+    """
+
+    __slots__ = ("_header", "_lease", "begin", "element_size", "generation", "links", "size")
+
+    def __init__(self, address: int, element_size: int) -> None:
+        self._header = ffi.cast(_VECTOR_POINTER, address)
+        self._lease: Lease | None = None
+        self.element_size = element_size
+        self.begin = self.size = 0
+        self.generation = 0  # changes when references to elements go stale
+        self.links: list[Link | None] = []  # one for each word; missing ones at the end are None
+
+    def destroy(self) -> None:
+        lib.tfp_vector_destroy(self._header)
+
+    def invalidate(self) -> object:
+        """Ends every reference to an element. Drop the result outside the lock."""
+        lease, self._lease = self._lease, None
+        self.generation += 1
+        memory = lease and lease.memory
+        if lease is not None:
+            lease.close(STALE)
+        return memory
+
+    def elements(self) -> Lease:
+        """The lease that references to elements share. Needs the lock, and an element."""
+        if self._lease is None:
+            memory = Memory(lib.tfp_py_pin_owner(self.begin))
+            memory.links = _WordLinks(self.links, self.begin)  # type: ignore[assignment]
+            self._lease = Lease(BORROWED, memory, self.begin, self.begin)
+        if self._lease.end != self.begin + self.size * self.element_size:
+            self._lease.end, self._lease._buffer = self.begin + self.size * self.element_size, None
+        return self._lease
+
+    def splice(
+        self,
+        plan: Callable[[int], tuple[int, int, int]],
+        data: bytes | None = None,
+        links: list[Link | None] | None = None,
+    ) -> None:
+        """Replaces some elements with `data`, or with zeros. `plan` runs under the lock; given the
+        size, it raises or returns the index, and how many elements to remove and to add."""
+        dropped: list[object] = []
+        wanted = 0
+
+        def attempt() -> int:
+            nonlocal wanted
+            with LOCK:
+                index, removed, added = plan(self.size)
+                wanted = (self.size - removed + added) * self.element_size
+                if wanted >> 62:
+                    return -int(lib.TFP_NO_MEMORY)
+                status: int = lib.tfp_vector_splice(
+                    self._header, self.element_size, index, removed, data or ffi.NULL, added
+                )
+                if not status:
+                    dropped.extend(self._record(index, removed, added, links or []))
+                return -status
+
+        if attempt() < 0:
+            obtain(wanted, attempt)
+
+    def _record(self, index: int, removed: int, added: int, links: list[Any]) -> list[object]:
+        begin, words = address_of(self._header.begin), self.element_size // WORD.size
+        shifted = added != removed and index + removed < self.size
+        stale = None
+        if begin != self.begin or shifted or added < removed:
+            if self._lease is not None and begin != self.begin:
+                self.links = list(self.links)  # views of the old storage keep the old targets
+            stale = self.invalidate()
+        self.begin, self.size = begin, self.size - removed + added
+        first, last = index * words, (index + removed) * words
+        if last < len(self.links):
+            links = links + [None] * (added * words - len(links))
+        elif links:
+            self.links.extend([None] * (first - len(self.links)))
+        replaced, self.links[first:last] = self.links[first:last], links
+        return [stale, replaced]
