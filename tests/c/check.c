@@ -1,0 +1,238 @@
+/* Link with -Wl,--wrap=pthread_create. */
+#include "check.h"
+
+#include "memory/internal.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+void check_fail(const char *file, int line, const char *text) {
+    fprintf(stderr, "%s:%d: failed: %s\n", file, line, text);
+    abort();
+}
+
+void check_equal(int64_t left, int64_t right, const char *file, int line, const char *text) {
+    if (left == right)
+        return;
+    fprintf(stderr, "%" PRId64 " != %" PRId64 "\n", left, right);
+    check_fail(file, line, text);
+}
+
+/* ---- Failures on request ---- */
+
+atomic_long hook_allocations, hook_refusals, hook_bytes;
+static atomic_long refusals_begin, refusals_end;
+
+void hook_refuse(long allowed, long refused) {
+    refusals_end = 0;
+    refusals_begin = hook_allocations + allowed;
+    refusals_end = refusals_begin + refused;
+}
+
+/* Relaxed, so that the counting hides no race from ThreadSanitizer. */
+static long count_up(atomic_long *counter, long amount) {
+    return atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
+}
+
+static void *hook_allocate(void *context, size_t size, bool zeroed) {
+    (void)context;
+    long number = count_up(&hook_allocations, 1);
+    if ((number >= refusals_begin && number < refusals_end) || size > 4096 * MIB) {
+        count_up(&hook_refusals, 1);
+        return NULL;
+    }
+    count_up(&hook_bytes, (long)size);
+    return zeroed ? calloc(1, size) : malloc(size);
+}
+
+static void hook_release(void *context, void *memory, size_t size) {
+    (void)context;
+    count_up(&hook_bytes, -(long)size);
+    free(memory);
+}
+
+static tfp_block *hoarded_cells;
+static tfp_stats before_attempt;
+static long refusals_before_attempt;
+
+void starve_begin(long allowed) {
+    tfp_drain();
+    tfp__cells_trim();
+    tfp__spans_trim();
+    hook_refuse(0, FOREVER);
+    for (size_t size = 0; tfp__fits_cell(size); size += size < TFP__LINEAR_CELL ? 16 : size / 8) {
+        for (tfp_block *cell; (cell = tfp__cell_take(size, false));)
+            tfp__cell_push(&hoarded_cells, cell);
+    }
+    before_attempt = stats_now();
+    refusals_before_attempt = hook_refusals;
+    hook_refuse(allowed, FOREVER);
+}
+
+bool starve_end(tfp_status status, const char *file, int line) {
+    hook_refuse(0, 0);
+    while (hoarded_cells) {
+        tfp_block *cell = hoarded_cells;
+        hoarded_cells = tfp__cell_next(cell);
+        tfp__cell_give(cell);
+    }
+    if (!status)
+        return true;
+    tfp_stats after = stats_now();
+    check_equal(status, TFP_NO_MEMORY, file, line, "the status is TFP_NO_MEMORY");
+    check_equal(hook_refusals > refusals_before_attempt, true, file, line, "the hook refused");
+    check_equal(after.live_bytes, before_attempt.live_bytes, file, line, "live_bytes is kept");
+    check_equal(after.live_count, before_attempt.live_count, file, line, "live_count is kept");
+    check_equal(after.pinned_bytes, before_attempt.pinned_bytes, file, line, "pins are kept");
+    return false;
+}
+
+atomic_bool threads_refused;
+
+typedef int thread_creator(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+thread_creator __real_pthread_create, __wrap_pthread_create;
+
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+                          void *argument) {
+    return threads_refused ? EAGAIN : __real_pthread_create(thread, attributes, run, argument);
+}
+
+/* ---- Threads and processes ---- */
+
+pthread_t thread_start(void *(*run)(void *argument), void *argument) {
+    pthread_t thread;
+    CHECK_EQ(__real_pthread_create(&thread, NULL, run, argument), 0);
+    return thread;
+}
+
+void thread_join(pthread_t thread) {
+    CHECK_EQ(pthread_join(thread, NULL), 0);
+}
+
+void run_threads(size_t count, void *(*run)(void *index)) {
+    pthread_t threads[256];
+    CHECK(count <= COUNT_OF(threads));
+    for (size_t i = 0; i < count; i++)
+        threads[i] = thread_start(run, (void *)i);
+    for (size_t i = 0; i < count; i++)
+        thread_join(threads[i]);
+}
+
+int process_threads(void) {
+    char line[256];
+    int count = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    CHECK(status);
+    while (fgets(line, sizeof line, status) && sscanf(line, "Threads: %d", &count) != 1) {
+    }
+    fclose(status);
+    return count;
+}
+
+void check_in_child(void (*body)(void)) {
+    pid_t child = fork();
+    CHECK(child >= 0);
+    if (!child) {
+        alarm(60);
+        body();
+        _exit(0);
+    }
+    int status;
+    CHECK_EQ(waitpid(child, &status, 0), child);
+    CHECK_EQ(status, 0);
+}
+
+#ifdef CHECK_UNDER_TSAN
+const bool under_tsan = true;
+#else
+const bool under_tsan = false;
+#endif
+
+bool under_checker(void) {
+    return under_tsan || tfp__redzone();
+}
+
+/* ---- Small helpers ---- */
+
+tfp_stats stats_now(void) {
+    tfp_stats stats;
+    tfp_stats_read(&stats);
+    return stats;
+}
+
+double seconds_now(void) {
+    return (double)tfp__now() / 1e9;
+}
+
+void sleep_ms(long milliseconds) {
+    nanosleep(&(struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000}, NULL);
+}
+
+bool all_bytes_are(const void *data, size_t size, int byte) {
+    const unsigned char *bytes = data;
+    return !size || (bytes[0] == (unsigned char)byte && !memcmp(bytes, bytes + 1, size - 1));
+}
+
+/* ---- Running ---- */
+
+void check_begin(void) {
+    CHECK_OK(tfp_set_memory_hook(&(tfp_memory_hook){hook_allocate, hook_release, NULL}));
+    tfp_stats_reset_peak();
+}
+
+void check_end(void) {
+    hook_refuse(0, 0);
+    threads_refused = false;
+    tfp_set_max_bytes(0);
+    tfp_set_max_physical_bytes(0);
+    tfp_set_cache_bytes(256 * MIB);
+    tfp_set_background(true);
+    tfp_status shutdown = tfp_shutdown();
+    tfp_stats left = stats_now();
+    CHECK_EQ(left.live_count, 0);
+    CHECK_EQ(left.live_bytes, 0);
+    CHECK_EQ(left.pinned_count, 0);
+    CHECK_EQ(left.pinned_bytes, 0);
+    CHECK_EQ(left.pending_count, 0);
+    CHECK_EQ(left.system_bytes, 0);
+    CHECK_EQ(hook_bytes, 0);
+    CHECK_OK(shutdown);
+}
+
+static struct {
+    const char *name;
+    void (*run)(void);
+} tests[256];
+static size_t test_count;
+
+void check_register(const char *name, void (*run)(void)) {
+    CHECK(test_count < COUNT_OF(tests));
+    tests[test_count].name = name;
+    tests[test_count++].run = run;
+}
+
+__attribute__((weak)) int main(int argc, char **argv) {
+    int ran = 0;
+    for (size_t i = 0; i < test_count; i++) {
+        bool wanted = argc == 1;
+        for (int j = 1; j < argc; j++)
+            wanted |= !strcmp(argv[j], tests[i].name);
+        if (!wanted)
+            continue;
+        double start = seconds_now();
+        printf("%s", tests[i].name);
+        fflush(stdout);
+        check_begin();
+        tests[i].run();
+        check_end();
+        printf(": ok, %.2f s\n", seconds_now() - start);
+        fflush(stdout);
+        ran++;
+    }
+    CHECK(ran && ran >= argc - 1);
+    return 0;
+}
