@@ -66,7 +66,7 @@ class BuildExtension(build_ext):
 
     def finalize_options(self) -> None:
         for extension in self.distribution.ext_modules or []:
-            extension.py_limited_api = not FREE_THREADED
+            extension.py_limited_api = not FREE_THREADED  # type: ignore[attr-defined]
         super().finalize_options()
 
     def build_extension(self, ext: Extension) -> None:

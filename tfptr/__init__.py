@@ -4,6 +4,8 @@ JavaCPP's `Pointer` model and five of its TensorFlow classes, on a small C runti
 drives real TensorFlow with them, and `tfptr.testing` checks your tests for leaks.
 """
 
+from typing import TYPE_CHECKING
+
 from tfptr import errors, framework, pointers
 from tfptr.errors import *  # noqa: F403
 from tfptr.framework import *  # noqa: F403
@@ -15,6 +17,29 @@ __all__: list[str] = []
 __all__ += errors.__all__
 __all__ += framework.__all__
 __all__ += pointers.__all__
+__all__ += ["get_include"]
+
+
+def get_include() -> str:
+    """The folder with `tfptr.h` and `tfptr.c`, for compiling the C runtime into your own code."""
+    from pathlib import Path
+
+    package = Path(__file__).resolve().parent
+    installed = package / "include"
+    return str(installed if installed.is_dir() else package.parent / "csrc")
+
+
+if TYPE_CHECKING:
+    from tfptr import testing as testing
+    from tfptr import tf as tf
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("testing", "tf"):
+            raise AttributeError(f"module 'tfptr' has no attribute {name!r}")
+        from importlib import import_module
+
+        return import_module(f"tfptr.{name}")
 
 
 def _publish(public: object) -> None:

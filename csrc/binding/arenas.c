@@ -1,7 +1,6 @@
 #include "arenas.h"
 
 #include "../memory/arena.h"
-#include "handles.h"
 
 /* A spin lock will do: it is held for a few instructions, or while one chunk is fetched. */
 typedef struct {
@@ -35,11 +34,6 @@ intptr_t tfp_py_arena_allocate(intptr_t arena, int64_t size) {
         shared->sealed ? TFP_CLOSED : tfp_arena_allocate(shared->arena, (size_t)size, 64, &data);
     shared_arena_leave(shared);
     return status ? -(intptr_t)status : (intptr_t)memset(data, 0, (size_t)size);
-}
-
-intptr_t tfp_py_arena_quick(intptr_t arena, int64_t size) {
-    intptr_t address = size < TFP_PY_LONG_JOB ? tfp_py_arena_allocate(arena, size) : 0;
-    return address > 0 ? address : 0;
 }
 
 void tfp_py_arena_seal(intptr_t arena) {

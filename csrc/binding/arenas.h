@@ -11,8 +11,6 @@ intptr_t tfp_py_arena_new(tfp_allocator *allocator);
 
 /* Zeroed and 64-byte aligned: an address, or a negated status. It never reclaims. */
 intptr_t tfp_py_arena_allocate(intptr_t arena, int64_t size);
-/* The same, but 0 on failure, and for a size worth giving up the GIL. */
-intptr_t tfp_py_arena_quick(intptr_t arena, int64_t size);
 
 /* Refuses further allocations and moves the chunks from the live bytes to the pinned ones. */
 void tfp_py_arena_seal(intptr_t arena);

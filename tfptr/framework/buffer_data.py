@@ -174,6 +174,7 @@ class BufferMemory(Memory):
     """Owned TF_Buffer elements, whose deallocators run when the last pin goes."""
 
     __slots__ = ("elements",)
+    _always_finalize = True
 
     def __init__(self, pin: int, start: int, end: int) -> None:
         super().__init__(pin)

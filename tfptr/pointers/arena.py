@@ -9,6 +9,7 @@ from tfptr.errors import ArgumentTypeError, NullPointerError
 from tfptr.pointers.allocation import native_allocator, obtain
 from tfptr.pointers.arguments import as_count, wrong_type
 from tfptr.pointers.arrays import ArrayPointer
+from tfptr.pointers.core import COLD
 from tfptr.pointers.lease import WRAPPED, Lease
 from tfptr.pointers.memory import Memory
 from tfptr.pointers.runtime import LOCK, LONG_JOB, lib, without_gil
@@ -21,18 +22,44 @@ if TYPE_CHECKING:
 
 P = TypeVar("P", bound=ArrayPointer)
 
-_quick = lib.tfp_py_arena_quick
 _allocate_without_gil = without_gil("tfp_py_arena_allocate")
 _new_object = object.__new__
 
-# The element sizes of classes whose zeroed bytes need nothing more, learnt as they are used.
-_plain_sizes: dict[type, int] = {}
+# Small allocations are cut from runs of equal cells, so that most need no call into C.
+_ALIGNMENT = 64
+_MAX_CELL = 512
+_MAX_RUN_BYTES = 16 << 10
+
+
+class _Run:
+    """The unused cells of one size, and how many to fetch next."""
+
+    __slots__ = ("addresses", "refill")
+
+    def __init__(self) -> None:
+        self.addresses: list[int] = []
+        self.refill = 1
+
+    def take(self, cycle: _Cycle, cell: int) -> int:
+        """An address, or 0 if no run could be had. Hold the cycle's Memory."""
+        if self.addresses:
+            try:
+                return self.addresses.pop()
+            except IndexError:  # another thread took the last one
+                pass
+        size = self.refill * cell
+        first: int = lib.tfp_py_arena_allocate(cycle.arena, size)
+        if first < 0:
+            return 0
+        self.addresses += range(first + size - cell, first, -cell)
+        self.refill = min(4 * self.refill, _MAX_RUN_BYTES // cell)
+        return first
 
 
 class _Cycle(Lease):
     """All that an arena allocates between two resets. Its Memory frees the C arena."""
 
-    __slots__ = ("arena",)
+    __slots__ = ("arena", "runs")
 
     def __init__(self, arena: int) -> None:
         memory = Memory() if arena else None
@@ -40,9 +67,21 @@ class _Cycle(Lease):
             memory.finalizers = (partial(lib.tfp_py_arena_free, arena),)
         super().__init__(WRAPPED, memory, 0, 0)
         self.arena = arena
+        self.runs: dict[int, _Run] = {}  # by cell size
+
+    def fetch(self, size: int) -> int:
+        """The address of `size` zeroed bytes, or 0 after a reset. Hold the Memory."""
+        allocate = lib.tfp_py_arena_allocate if size < LONG_JOB else _allocate_without_gil
+
+        def attempt() -> int:
+            address: int = allocate(self.arena, size)
+            return 0 if address == -lib.TFP_CLOSED else address
+
+        return obtain(size, attempt)
 
 
 _NOT_STARTED = _Cycle(0)
+_NOTHING_YET: tuple[Any, Any, list[int], _Cycle] = (None, None, [], _NOT_STARTED)
 
 
 class Arena:
@@ -52,52 +91,47 @@ class Arena:
     that outlives a reset pins that cycle's memory. `allocator` supplies the chunks.
     """
 
-    __slots__ = ("__weakref__", "_allocator", "_closed", "_cycle")
+    __slots__ = ("__weakref__", "_allocator", "_closed", "_cycle", "_latest")
 
     def __init__(self, *, allocator: object = None) -> None:
         self._allocator = native_allocator(allocator)
         self._cycle = _NOT_STARTED
+        self._latest = _NOTHING_YET  # the last class and count, their run's cells, and the cycle
         self._closed = False
 
     def allocate(self, kind: type[P], count: SupportsIndex = 1, /) -> P:
         """`count` elements of a typed pointer or Struct class, valid until `reset` or `close`."""
-        cycle = self._cycle
-        held = cycle.memory
-        if held is not None and type(count) is int:
+        latest_kind, latest_count, addresses, cycle = self._latest
+        if kind is latest_kind and count is latest_count and addresses:
+            pointer = _new_object(kind)  # `_over`, spelled out for speed
+            pointer._handle = pointer._position = 0
+            pointer._lease = cycle
+            pointer._length = COLD
+            pointer._limit = pointer._capacity = latest_count
             try:
-                address = _quick(cycle.arena, count * _plain_sizes[kind])
-            except (KeyError, OverflowError, TypeError):
-                address = 0
-            if address:  # `_over`, spelled out for speed
-                pointer = _new_object(kind)
-                pointer._lease = cycle
-                pointer._address = address
-                pointer._items = None
-                pointer._handle = pointer._position = pointer._uses = 0
-                pointer._limit = pointer._capacity = count
+                pointer._address = addresses.pop()
                 return pointer
+            except IndexError:  # another thread took the last one
+                pass
         return self._allocate(kind, count)
 
     def _allocate(self, kind: type[P], count: SupportsIndex) -> P:
         if not (isinstance(kind, type) and issubclass(kind, ArrayPointer)):
             raise ArgumentTypeError(f"an arena allocates typed pointers and Structs, not {kind!r}")
-        elements = as_count(count, "the count")
-        size = elements * kind._size
-        allocate = lib.tfp_py_arena_allocate if size < LONG_JOB else _allocate_without_gil
-
-        def attempt() -> int:
-            address: int = allocate(cycle.arena, size)
-            return 0 if address == -lib.TFP_CLOSED else address
-
+        elements = count if type(count) is int and count >= 0 else as_count(count, "the count")
+        size, is_plain = elements * kind._size, kind._initialize is ArrayPointer._initialize
         address = 0
         while not address:  # 0 means that another thread has reset the arena
             cycle, _held = self._current()
-            address = obtain(size, attempt)
+            if size <= _MAX_CELL and is_plain:
+                cell = (size or 1) + _ALIGNMENT - 1 & -_ALIGNMENT
+                run = cycle.runs.get(cell) or cycle.runs.setdefault(cell, _Run())
+                address = run.take(cycle, cell)
+                self._latest = (kind, elements, run.addresses, cycle)
+            address = address or cycle.fetch(size)
         pointer = kind._over(cycle, address, elements)
-        if kind._initialize is not ArrayPointer._initialize:
+        if not is_plain:
             pointer._initialize()
-        elif kind.__module__ == "tfptr" or len(_plain_sizes) < 256:
-            _plain_sizes[kind] = kind._size
         return pointer
 
     def _current(self) -> tuple[_Cycle, Memory]:
@@ -134,6 +168,9 @@ class Arena:
     def _end(self, reason: str) -> None:
         with LOCK:
             cycle, self._cycle = self._cycle, _NOT_STARTED
+        self._latest = _NOTHING_YET
+        for run in list(cycle.runs.values()):
+            run.addresses.clear()
         held = cycle.memory
         if held is not None:
             lib.tfp_py_arena_seal(cycle.arena)

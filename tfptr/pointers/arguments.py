@@ -22,7 +22,7 @@ def is_integer(value: object) -> bool:
     """True of int and NumPy's integers; false of bool, and of arrays that hold one integer."""
     if type(value) is int:
         return True
-    if isinstance(value, bool) or getattr(value, "ndim", 0):
+    if isinstance(value, bool) or getattr(value, "ndim", 0) != 0:
         return False
     try:
         index(value)  # type: ignore[arg-type]

@@ -111,6 +111,7 @@ class BackgroundMemory(Memory):
     """Memory whose Python finalizers run on the courier, or whose C deallocator on the worker."""
 
     __slots__ = ()
+    _always_finalize = True
 
     def finalize(self) -> None:
         if not self.finalizers and not self.links:

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
+# A memoryview makes element access several times faster, but is larger than a small pointer. So a
+# pointer gets one only after this many accesses at the same position.
+COLD = -8
+
 _drop = lib.tfp_py_drop
 _inline_data = lib.tfp_py_inline_data
 _new_object = object.__new__
@@ -37,10 +41,9 @@ class PointerCore:
         "_handle",  # 0 unless this is the pointer that the block was made for
         "_items",  # a busy pointer's elements, from its position to the end of its extent
         "_lease",
-        "_length",  # limit - position, while `_items` is set
+        "_length",  # limit - position while `_items` is set; until then, counts up from COLD
         "_limit",
         "_position",
-        "_uses",  # accesses since `_items` was last dropped
     )
     _address: int
     _capacity: int
@@ -50,7 +53,6 @@ class PointerCore:
     _length: int
     _limit: int
     _position: int
-    _uses: int
 
     _size: ClassVar[int] = 1
 
@@ -70,20 +72,28 @@ class PointerCore:
         self._handle = handle
         self._lease = lease
         self._address = address
-        self._items = None
-        self._position = self._uses = 0
+        self._length = COLD
+        self._position = 0
         self._limit = self._capacity = capacity
 
     def _own(self, handle: int, capacity: int) -> Self:
-        self._bind(None, 0, capacity, handle)
+        self._handle = handle
+        self._lease = None
+        self._length = COLD
+        self._position = 0
+        self._limit = self._capacity = capacity
         if listening:
             announce(self)
         return self
 
     @classmethod
     def _over(cls, lease: Lease | None, address: int, capacity: int = 0) -> Self:
-        pointer = _new_object(cls)
-        pointer._bind(lease, address, capacity)
+        pointer = _new_object(cls)  # `_bind`, spelled out: reading a vector makes thousands
+        pointer._lease = lease
+        pointer._address = address
+        pointer._length = COLD
+        pointer._handle = pointer._position = 0
+        pointer._limit = pointer._capacity = capacity
         return pointer
 
     def _cast(self, source: PointerCore | None) -> None:
@@ -112,7 +122,7 @@ class PointerCore:
                 self._lease = lease
         if lease.handle and lib.tfp_py_count(lease.handle) < 0:
             lease.close()  # another thread closed the block before it could see the lease
-        return self._share()
+        return lease if self._lease is lease else self._share()
 
     def _lease_on_block(self) -> Lease:
         handle = self._handle
@@ -129,8 +139,8 @@ class PointerCore:
         return Memory(handle)
 
     def _revoke(self) -> None:
+        self._length = COLD
         self._items = None
-        self._uses = 0
 
     # ---- Reaching the bytes ----
 
@@ -258,7 +268,7 @@ class PointerCore:
         self._revoke()
 
     @overload
-    def position(self) -> int: ...
+    def position(self, /) -> int: ...
     @overload
     def position(self, position: SupportsIndex, /) -> Self: ...
     def position(self, position: SupportsIndex = MISSING, /) -> int | Self:
@@ -268,11 +278,12 @@ class PointerCore:
         if type(position) is not int or not 0 <= position <= LONG_MAX:
             position = as_long(position, "the position")
         self._position = position
-        self._items, self._uses = None, 0
+        self._length = COLD
+        self._items = None
         return self
 
     @overload
-    def limit(self) -> int: ...
+    def limit(self, /) -> int: ...
     @overload
     def limit(self, limit: SupportsIndex, /) -> Self: ...
     def limit(self, limit: SupportsIndex = MISSING, /) -> int | Self:
@@ -284,7 +295,7 @@ class PointerCore:
         return self
 
     @overload
-    def capacity(self) -> int: ...
+    def capacity(self, /) -> int: ...
     @overload
     def capacity(self, capacity: SupportsIndex, /) -> Self: ...
     def capacity(self, capacity: SupportsIndex = MISSING, /) -> int | Self:

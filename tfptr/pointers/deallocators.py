@@ -50,7 +50,7 @@ class _CountingDeallocator:
     _owner: ref[Pointer] | None = None
 
     def _pointer(self) -> Pointer | None:
-        return self._owner and self._owner()
+        return None if self._owner is None else self._owner()
 
     def _free(self) -> None:
         """Does the work, once the last pin has gone."""

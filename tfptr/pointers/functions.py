@@ -101,7 +101,7 @@ class FunctionPointer(Opaque):
         twin = object.__new__(type(self))
         twin._cast(None)
         if hasattr(self, "__dict__"):
-            twin.__dict__ = self.__dict__
+            twin.__dict__ = self.__dict__  # type: ignore[misc]
 
         def call(*arguments: Any) -> Any:
             target = original()

@@ -34,7 +34,7 @@ P = TypeVar("P", bound="PointerLifetime")
 
 _release = lib.tfp_py_release
 _close = lib.tfp_py_close
-_UNPIN = lib.TFP_PY_UNPIN
+CLOSED: int = lib.TFP_PY_CLOSED
 _RUNTIME_DEALLOCATOR = int(ffi.cast("uintptr_t", ffi.addressof(lib, "tfp_block_release")))
 
 
@@ -52,13 +52,16 @@ class PointerLifetime(PointerCore):
         outcome = end_block(handle)
         if not outcome:
             return False
-        if scopes_of:
-            leave_scopes(handle)
+        if scopes_of or self._lease is not None or outcome != CLOSED:
+            self._finish_closing(handle, outcome)
+        return True
+
+    def _finish_closing(self, handle: int, outcome: int) -> None:
+        leave_scopes(handle)
         if self._lease is not None:
             self._lease.close()
-        if outcome == _UNPIN:
+        if outcome != CLOSED:
             unpin_slowly(handle)
-        return True
 
     def _end_uncounted(self) -> bool:
         lease = self._share()
@@ -74,7 +77,13 @@ class PointerLifetime(PointerCore):
         Once closed, the pointer and its casts are null. Memory that a view or a stored pointer
         still uses stays valid, and its deallocator waits, until the last of those goes.
         """
-        self._end(_release)
+        handle = self._handle  # `_end`, spelled out for speed
+        if not handle:
+            self._end(_release)
+        elif (outcome := _release(handle)) and (
+            scopes_of or self._lease is not None or outcome != CLOSED
+        ):
+            self._finish_closing(handle, outcome)
 
     def __enter__(self) -> Self:
         return self
@@ -167,7 +176,7 @@ class PointerLifetime(PointerCore):
         lease.kind = OWNED
 
     @overload
-    def deallocator(self) -> Deallocator | None: ...
+    def deallocator(self, /) -> Deallocator | None: ...
     @overload
     def deallocator(self, deallocator: Deallocator | None, /) -> Self: ...
     def deallocator(self, deallocator: Deallocator | None = MISSING, /) -> Any:

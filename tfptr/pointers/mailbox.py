@@ -29,7 +29,7 @@ def unregister(number: int) -> None:
 def lend(kept: object) -> Any:
     """Keeps `kept` alive for C code. Returns the context for `tfp_py_letter_post`, a deallocator
     that any thread may call, once, at any time, to have a Python thread let go."""
-    number: int = register(lambda data, length: (kept, unregister(number)))
+    number: int = register(lambda data, length: (kept, _recipients.pop(number)))
     letter = lib.tfp_py_letter_new(number)
     if not letter:
         unregister(number)

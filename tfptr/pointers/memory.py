@@ -24,6 +24,8 @@ class Memory:
 
     __slots__ = ("finalizers", "links", "parent", "payload", "pin")
 
+    _always_finalize = False
+
     # Class attributes, because module globals may be gone when the interpreter drops the last one.
     _collector_called = staticmethod(is_finalized)
     _unpin = staticmethod(lib.tfp_py_unpin)
@@ -38,7 +40,8 @@ class Memory:
 
     def __del__(self) -> None:
         try:
-            self.finalize()
+            if self.finalizers or self._always_finalize:
+                self.finalize()
         finally:
             pin, self.pin = self.pin, 0
             if pin and self._collector_called(self):

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, overload
 from tfptr.errors import ArgumentError, ArgumentTypeError, ReadOnlyError
 from tfptr.pointers.arguments import MISSING, as_integer, as_span, is_integer, wrong_type
 from tfptr.pointers.arrays import ArrayPointer
-from tfptr.pointers.core import PointerCore
+from tfptr.pointers.core import COLD, PointerCore
 from tfptr.pointers.foreign import MismatchError, buffer_address, buffer_of, holds, is_untyped
 from tfptr.pointers.runtime import ADDRESS_SPACE, LONG_JOB, lib, move_bytes
 from tfptr.pointers.watchers import announce, listening
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from typing import SupportsIndex
 
     from numpy.typing import NDArray
@@ -26,13 +26,36 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# A memoryview makes element access several times faster, but is larger than a small pointer.
-_USES_BEFORE_VIEW = 8
-
 _zeroed = lib.tfp_py_zeroed
 _uninitialized = lib.tfp_py_uninitialized
 _copy = lib.tfp_py_copy
 _new_object = object.__new__
+
+
+def sized_constructor(size: int) -> Callable[..., None]:
+    """`__init__` for elements of this size. Allocation is the hottest path there is, so the size is
+    bound here and not looked up, and `_own` is spelled out."""
+
+    def __init__(
+        self: NumberPointer[Any], source: object = None, /, *more: Any, allocator: object = None
+    ) -> None:
+        if type(source) is int and not more and allocator is None:
+            try:
+                handle = _zeroed(source * size)
+            except OverflowError:
+                handle = 0
+            if handle:
+                self._handle = handle
+                self._lease = None
+                self._length = COLD
+                self._position = 0
+                self._limit = self._capacity = source
+                if listening:
+                    announce(self)
+                return
+        self._construct(source, more, allocator)
+
+    return __init__
 
 
 class NumberPointer(ArrayPointer, Generic[T]):
@@ -41,23 +64,12 @@ class NumberPointer(ArrayPointer, Generic[T]):
     _scalar: ClassVar[Scalar]
 
     def __init__(self, source: object = None, /, *more: Any, allocator: object = None) -> None:
-        if type(source) is int and not more and allocator is None:
-            try:
-                handle = _zeroed(source * self._size)
-            except OverflowError:
-                handle = 0
-            if handle:  # `_own`, spelled out: this is the hottest path there is
-                self._handle = handle
-                self._lease = self._items = None
-                self._position = self._uses = 0
-                self._limit = self._capacity = source
-                if listening:
-                    announce(self)
-                return
         self._construct(source, more, allocator)
 
     def _construct(self, source: Any, more: tuple[Any, ...], allocator: object) -> None:
-        if isinstance(source, str):
+        if isinstance(source, PointerCore) and not more and allocator is None:
+            self._cast(source)
+        elif isinstance(source, str):
             self._construct_text(source, more, allocator)
         elif more or isinstance(source, (list, tuple, bytes)):
             self._construct_copy((source, *more) if more else source, allocator)
@@ -98,15 +110,20 @@ class NumberPointer(ArrayPointer, Generic[T]):
         return self._scalar.pack(value)
 
     def _note_use(self) -> None:
-        self._uses += 1
-        if self._uses != _USES_BEFORE_VIEW:
-            return
+        uses = self._length
+        if uses < -1:
+            self._length = uses + 1
+        elif uses == -1:
+            self._view_items()
+
+    def _view_items(self) -> None:
         position, limit, lease = self._position, self._limit, self._share()
         memory, offset = lease.memory, self._address - lease.start + position * self._size
+        self._length = COLD
         if memory is not None and 0 <= offset <= lease.end - lease.start:
             view = memoryview(lease.buffer(memory))[offset:]
-            self._length = limit - position
             self._items = view[: len(view) - len(view) % self._size].cast(self._scalar.code)
+            self._length = max(0, limit - position)
             lease.add_dependent(self)
             if (position, limit) != (self._position, self._limit):
                 self._revoke()  # another thread moved it meanwhile
@@ -136,11 +153,10 @@ class NumberPointer(ArrayPointer, Generic[T]):
         position, and return the pointer. Only the allocation bounds them, not the limit.
         """
         if type(first) is int and offset is None:
-            items = self._items
-            if items is not None and first >= 0:
+            if first >= 0 and self._length >= 0:
                 try:
-                    return items[first]
-                except IndexError:
+                    return self._items[first]
+                except (IndexError, TypeError):  # `_items` is None if a close got in between
                     pass
             return self._element(first)
         if is_integer(first) and offset is None and length is None:
@@ -162,17 +178,19 @@ class NumberPointer(ArrayPointer, Generic[T]):
         position, and `put(pointer)` copies the bytes of that pointer's position..limit. A value
         that does not fit raises, and then nothing is written. Returns the pointer.
         """
-        items = self._items
-        if items is not None and type(first) is type(value) is int and first >= 0 and not more:
+        if type(first) is int and first >= 0 and self._length >= 0 and not more:
             try:
-                items[first] = value
-                return self
+                if value is not MISSING:
+                    self._items[first] = value
+                    return self
             except (IndexError, ValueError, TypeError):
                 pass
         return self._put(first, value, more)
 
     def _put(self, first: Any, value: Any, more: tuple[Any, ...]) -> Self:
-        if value is not MISSING and not more and is_integer(first):
+        if value is MISSING and type(first) in (int, float):
+            self._set_element(0, first)
+        elif value is not MISSING and not more and is_integer(first):
             self._set_element(as_integer(first, "the index"), value)
         elif value is MISSING and (first is None or isinstance(first, PointerCore)):
             self._put_pointer(first)
@@ -194,19 +212,17 @@ class NumberPointer(ArrayPointer, Generic[T]):
     @overload
     def __getitem__(self, key: slice, /) -> Self: ...
     def __getitem__(self, key: Any, /) -> Any:
-        items = self._items
-        if items is not None and type(key) is int and 0 <= key < self._length:
+        if type(key) is int and key >= 0 and key < self._length:
             try:
-                return items[key]
-            except IndexError:
+                return self._items[key]
+            except (IndexError, TypeError):
                 pass
         return self._get_item(key)
 
     def __setitem__(self, key: SupportsIndex | slice, value: Any, /) -> None:
-        items = self._items
-        if items is not None and type(key) is type(value) is int and 0 <= key < self._length:  # type: ignore[operator]
+        if type(key) is int and key >= 0 and key < self._length:
             try:
-                items[key] = value
+                self._items[key] = value
                 return
             except (IndexError, ValueError, TypeError):
                 pass

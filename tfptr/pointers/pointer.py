@@ -101,12 +101,14 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
             kind = as_pointer_class(first)
         else:
             kind, index = type(self), first
-        pointer = kind._over(self._share(), self._address)
-        size, new_size = self._size, kind._size
-        pointer._position = max(0, self._position * size // new_size)
-        pointer._limit = self._limit * size // new_size
-        pointer._capacity = self._capacity * size // new_size
-        return pointer.offsetAddress(index)
+        pointer = kind._over(self._share(), self._address, self._capacity)
+        pointer._position, pointer._limit = max(0, self._position), self._limit
+        if kind is not type(self):
+            size, new_size = self._size, kind._size
+            pointer._position = pointer._position * size // new_size
+            pointer._limit = pointer._limit * size // new_size
+            pointer._capacity = pointer._capacity * size // new_size
+        return pointer if type(index) is int and not index else pointer.offsetAddress(index)
 
     def offsetAddress(self, index: SupportsIndex, /) -> Self:
         """Moves this pointer's address by `index` elements, and its limit and capacity back."""
@@ -310,4 +312,4 @@ def as_pointer_class(value: Any = MISSING) -> type[Pointer]:
 
 
 def _at_start(lease: Lease | None) -> Pointer | None:
-    return lease and Pointer._over(lease, lease.start)
+    return None if lease is None else Pointer._over(lease, lease.start)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfptr.errors import ArgumentTypeError, Error, RangeError
 from tfptr.pointers.arguments import is_integer
+from tfptr.pointers.runtime import ffi
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -31,7 +32,8 @@ class Scalar:
 
     def __init__(self, code: str, c_name: str, ctypes_name: str) -> None:
         self.code: Any = code
-        self.c_name, self.ctypes_name = c_name, ctypes_name
+        self.c_types = ffi.typeof(f"{c_name} *"), ffi.typeof(f"{c_name}[]")
+        self.ctypes_name = ctypes_name
         # Only the standard sizes report a float that overflows; every platform agrees on those two.
         self._order = "=" if code in "fd" else "@"
         single = struct.Struct(self._order + code)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import sys
-from _thread import _local
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import ref
 
-from tfptr.errors import ArgumentError
+from tfptr.errors import ArgumentError, ArgumentTypeError
 from tfptr.pointers.core import as_pointer
 from tfptr.pointers.lease import OWNED
+from tfptr.pointers.lifetime import CLOSED
 from tfptr.pointers.pointer import Pointer, as_pointer_class
 from tfptr.pointers.runtime import LOCK, lib
-from tfptr.pointers.watchers import handlers, listening, scopes_of
+from tfptr.pointers.watchers import current_runner, listening, scope_stack, scopes_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
@@ -22,55 +20,10 @@ if TYPE_CHECKING:
 
 P = TypeVar("P", bound=Pointer)
 
-# Innermost first. A task or thread that inherits the context also inherits scopes not its own.
-_stack: ContextVar[tuple[PointerScope, ...]] = ContextVar("tfptr_scopes", default=())
-_retain = lib.tfp_py_retain
-_modules = sys.modules
-
-
-class _ThreadIdentity(_local):
-    """A thread's id is reused after it ends; this is not."""
-
-    def __init__(self) -> None:
-        self.token = object()
-
-
-_thread = _ThreadIdentity()
-
-
-def _runner() -> object:
-    """Stands for the running asyncio task, or else for the thread."""
-    asyncio = _modules.get("asyncio")
-    try:
-        if asyncio is not None and (loop := asyncio._get_running_loop()) is not None:
-            task = asyncio.current_task(loop)
-            if task is not None:
-                return ref(task)  # the one reference that all callers get while it is held
-    except AttributeError:  # asyncio is still being imported
-        pass
-    return _thread.token
-
 
 def _own_scopes() -> list[PointerScope]:
-    runner = _runner()
-    return [scope for scope in _stack.get() if scope._runner is runner]
-
-
-def _attach_new(pointer: Pointer) -> None:
-    scopes = _stack.get()
-    if not scopes:
-        return
-    runner = _runner()
-    for scope in scopes:
-        if scope._runner is runner and (not scope._classes or isinstance(pointer, scope._classes)):
-            handle = pointer._handle  # `_add`, for a pointer that no one else has yet seen
-            _retain(handle)
-            scope._members[handle] = pointer
-            scopes_of[handle] = scope._only_here
-            return
-
-
-handlers.append(_attach_new)
+    runner = current_runner()
+    return [scope for scope in scope_stack.get() if scope._runner is runner]
 
 
 def _key(pointer: Pointer) -> int:
@@ -101,8 +54,8 @@ class PointerScope:
         self._open()
 
     def _open(self) -> None:
-        self._runner: object = _runner()
-        _stack.set((self, *_own_scopes()))
+        self._runner: object = current_runner()
+        scope_stack.set((self, *_own_scopes()))
         listening.add(id(self))
 
     def __del__(self) -> None:
@@ -133,7 +86,7 @@ class PointerScope:
         return f"<PointerScope, {state}, with {len(self)} pointers>"
 
     def __reduce__(self) -> Any:
-        raise TypeError("cannot pickle or copy a PointerScope")
+        raise ArgumentTypeError("cannot pickle or copy a PointerScope")
 
     @staticmethod
     def getInnerScope() -> PointerScope | None:
@@ -189,7 +142,7 @@ class PointerScope:
         """Stops taking pointers, and takes its count away from each that it has."""
         self._runner = None
         listening.discard(id(self))
-        _stack.set(tuple([scope for scope in _stack.get() if scope._runner is not None]))
+        scope_stack.set(tuple([scope for scope in scope_stack.get() if scope._runner is not None]))
         if self._extended:
             self._extended = False
         else:
@@ -206,14 +159,15 @@ class PointerScope:
                 key, pointer = members.popitem()
             except KeyError:  # another thread closed the last one
                 return
-            if scopes_of.get(key) is only_here:
+            if not repeats and key == pointer._handle and scopes_of.get(key) is only_here:
                 scopes_of.pop(key, None)
+                outcome = end_block(key)
+                if outcome and (pointer._lease is not None or outcome != CLOSED):
+                    pointer._finish_closing(key, outcome)
             else:
                 self._leave(key)
-            if repeats:
-                for _ in range(repeats.pop(key, 0)):
+                for _ in range(1 + repeats.pop(key, 0)):
                     pointer._end(end_block)
-            pointer._end(end_block)
 
     def _accepts(self, pointer: Pointer) -> bool:
         return not self._classes or isinstance(pointer, self._classes)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from tfptr.errors import ArgumentTypeError, BoundsError
 from tfptr.pointers import scalars
 from tfptr.pointers.arguments import MISSING, wrong_type
-from tfptr.pointers.numbers import NumberPointer
+from tfptr.pointers.numbers import NumberPointer, sized_constructor
 from tfptr.pointers.runtime import ADDRESS_SPACE, lib
 
 if TYPE_CHECKING:
@@ -36,10 +36,13 @@ def elements(scalar: scalars.Scalar) -> Callable[[C], C]:
     def declare(cls: C) -> C:
         cls._scalar, cls._size = scalar, scalar.size
         cls.__doc__ = f"{cls.__doc__}{_CONSTRUCTORS.format(name=cls.__name__)}"
+        cls.__init__ = sized_constructor(scalar.size)  # type: ignore[method-assign]
         # CPython tunes each code object to the one class that it last saw, so each gets its own.
         for name in ("__init__", "__del__", "get", "put", "__getitem__", "__setitem__"):
             shared = getattr(cls, name)
-            own = FunctionType(shared.__code__.replace(), shared.__globals__, name)
+            code = shared.__code__.replace()
+            own = FunctionType(code, shared.__globals__, name, closure=shared.__closure__)
+            own.__qualname__ = f"{cls.__name__}.{name}"
             for attribute in ("__defaults__", "__kwdefaults__", "__annotations__"):
                 setattr(own, attribute, getattr(shared, attribute))
             own.__doc__ = shared.__doc__ or getattr(NumberPointer, name).__doc__
@@ -171,60 +174,57 @@ class BoolPointer(NumberPointer[bool]):
 
     __slots__ = ()
 
-    if not TYPE_CHECKING:  # a memoryview would take any object for its truth
+    if not TYPE_CHECKING:  # as inherited, but a memoryview would take any object for its truth
 
         def put(self, first, value=MISSING, /, *more):
-            items = self._items
-            if items is not None and type(value) is bool and type(first) is int and not more:
-                if 0 <= first < len(items) and not items.readonly:
-                    items[first] = value
-                    return self
+            if (
+                type(value) is bool
+                and type(first) is int
+                and 0 <= first < self._length
+                and not more
+            ):
+                self[first] = value
+                return self
             return self._put(first, value, more)
 
         def __setitem__(self, key, value, /):
-            if self._items is not None and type(key) is int and 0 <= key < self._length:
-                self.put(key, value)
+            if type(value) is bool:
+                NumberPointer.__setitem__(self, key, value)
             else:
                 self._set_item(key, value)
 
 
-class _RealPointer(NumberPointer[float]):
+@elements(scalars.FLOAT32)
+class FloatPointer(NumberPointer[float]):
+    """A pointer to 32-bit floats."""
+
     __slots__ = ()
 
-    if not TYPE_CHECKING:  # a memoryview would turn a float that is too large into infinity
+    if not TYPE_CHECKING:  # as inherited, but a memoryview would turn 1e39 into infinity
 
         def put(self, first, value=MISSING, /, *more):
-            items = self._items
-            if items is not None and type(first) is int and first >= 0 and not more:
+            if type(first) is int and first >= 0 and self._length >= 0 and not more:
                 try:
                     if value < 3.4e38 and value > -3.4e38:
-                        items[first] = value
+                        self._items[first] = value
                         return self
                 except (IndexError, ValueError, TypeError):
                     pass
             return self._put(first, value, more)
 
         def __setitem__(self, key, value, /):
-            items = self._items
-            if items is not None and type(key) is int and 0 <= key < self._length:
+            if type(key) is int and key >= 0 and key < self._length:
                 try:
                     if value < 3.4e38 and value > -3.4e38:
-                        items[key] = value
+                        self._items[key] = value
                         return
                 except (IndexError, ValueError, TypeError):
                     pass
             self._set_item(key, value)
 
 
-@elements(scalars.FLOAT32)
-class FloatPointer(_RealPointer):
-    """A pointer to 32-bit floats."""
-
-    __slots__ = ()
-
-
 @elements(scalars.FLOAT64)
-class DoublePointer(_RealPointer):
+class DoublePointer(NumberPointer[float]):
     """A pointer to 64-bit floats."""
 
     __slots__ = ()

@@ -226,7 +226,7 @@ class PointerVector(Vector, Generic[E]):
                 "__qualname__": f"{cls.__qualname__}.Iterator",
                 "__module__": cls.__module__,
             }
-            cls.Iterator = type("Iterator", (VectorIterator,), members)  # type: ignore[assignment, misc]
+            cls.Iterator = type("Iterator", (VectorIterator,), members)  # type: ignore[assignment]
 
     def __init__(self, source: Any = MISSING, /, *more: E | None) -> None:
         if source is MISSING or (is_integer(source) and not more):
@@ -282,7 +282,7 @@ class PointerVector(Vector, Generic[E]):
         return self
 
     @overload
-    def get(self) -> list[E | None]: ...
+    def get(self, /) -> list[E | None]: ...
     @overload
     def get(self, index: SupportsIndex, /) -> E | None: ...
     def get(self, index: SupportsIndex = MISSING, /) -> Any:

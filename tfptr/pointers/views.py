@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from tfptr.errors import ArgumentError
 from tfptr.pointers.core import PointerCore
-from tfptr.pointers.lease import Lease, pinned_buffer, pinned_pointer
+from tfptr.pointers.lease import pinned_buffer, pinned_pointer
 from tfptr.pointers.runtime import ffi
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from numpy.typing import NDArray
 
@@ -20,13 +20,8 @@ if TYPE_CHECKING:
 _VOID_POINTER = ffi.typeof("void *")
 
 
-def _frombuffer(buffer: Any, dtype: Any, count: int, offset: int) -> Any:
-    """Imports NumPy on first use, and then gives way to the real function."""
-    global _frombuffer
-    from numpy import frombuffer
-
-    _frombuffer = frombuffer
-    return frombuffer(buffer, dtype, count, offset)
+# By class, NumPy's frombuffer and the dtype: NumPy is imported only when a view is wanted.
+_array_makers: dict[type, tuple[Callable[..., NDArray[Any]], Any]] = {}
 
 
 class PointerViews(PointerCore):
@@ -43,7 +38,14 @@ class PointerViews(PointerCore):
         """The cffi types of a pointer to the elements and, unless they are void, of an array."""
         if cls._scalar is None:
             return _VOID_POINTER, None
-        return ffi.typeof(f"{cls._scalar.c_name} *"), ffi.typeof(f"{cls._scalar.c_name}[]")
+        return cls._scalar.c_types
+
+    @classmethod
+    def _array_maker(cls) -> tuple[Callable[..., NDArray[Any]], Any]:
+        import numpy
+
+        maker = _array_makers[cls] = numpy.frombuffer, numpy.dtype(cls._dtype())
+        return maker
 
     def _view_bytes(self) -> int:
         if self._limit:
@@ -77,20 +79,21 @@ class PointerViews(PointerCore):
 
     def numpy(self, shape: int | Sequence[int] | None = None) -> NDArray[Any]:
         """A NumPy array over position..limit, with no copy. `shape` may hold one -1."""
-        lease, size, limit = self._lease, self._size, self._limit
-        count = limit - self._position
-        if (
-            type(lease) is Lease
+        lease, position, size = self._lease, self._position, self._size
+        count = self._limit - position
+        if (  # a pointer that has been viewed before needs no more than its bounds checked
+            count > 0
+            and lease is not None
             and (buffer := lease._buffer) is not None
-            and lease.sized
-            and count > 0
-            and (offset := self._address - lease.start + (limit - count) * size) >= 0
-            and lease.start + offset + count * size <= lease.end
+            and (offset := self._address - lease.start + position * size) >= 0
+            and offset + count * size <= len(buffer)
+            and (maker := _array_makers.get(type(self))) is not None
         ):
-            array: NDArray[Any] = _frombuffer(buffer, self._dtype(), count, offset)
+            array = maker[0](buffer, maker[1], count, offset)
         else:
             buffer, offset, length = self._window()
-            array = _frombuffer(buffer, self._dtype(), length // size, offset)
+            frombuffer, dtype = _array_makers.get(type(self)) or self._array_maker()
+            array = frombuffer(buffer, dtype, length // size, offset)
         if shape is None:
             return array
         try:

@@ -1,25 +1,72 @@
-"""Who wants to hear of new owning pointers: open scopes and running traces."""
+"""Who hears of new owning pointers: the open scopes of the thread or task, and running traces."""
 
 from __future__ import annotations
 
+import sys
+from _thread import _local
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+from tfptr.pointers.runtime import lib
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from tfptr.pointers.scope import PointerScope
+
 # The ids of whatever is listening. While it is empty, an allocation pays one test for all of this.
 listening: set[int] = set()
 
-# Called with each new owning pointer while anything is listening.
-handlers: list[Callable[[Any], None]] = []
+# One for each running trace, called with each new owner.
+tracers: list[Callable[[Any], None]] = []
+
+# Innermost first. A task or thread that inherits the context also inherits scopes not its own.
+scope_stack: ContextVar[tuple[PointerScope, ...]] = ContextVar("tfptr_scopes", default=())
 
 # By a pointer's key, weak references to the scopes that it is attached to.
-scopes_of: dict[int, tuple[Callable[[], Any], ...]] = {}
+scopes_of: dict[int, tuple[ref[PointerScope], ...]] = {}
+
+_retain = lib.tfp_py_retain
+_modules = sys.modules
 
 
-def announce(pointer: object) -> None:
-    for handler in handlers:
-        handler(pointer)
+class _ThreadIdentity(_local):
+    """A thread's id is reused after it ends; this token is not."""
+
+    def __init__(self) -> None:
+        self.token = object()
+
+
+_thread = _ThreadIdentity()
+
+
+def current_runner() -> object:
+    """Stands for the running asyncio task, or else for the thread."""
+    if "asyncio" in _modules:
+        try:
+            asyncio = _modules["asyncio"]
+            if (loop := asyncio._get_running_loop()) and (task := asyncio.current_task(loop)):
+                return ref(task)  # the one reference that all callers get while it is held
+        except AttributeError:  # asyncio is still being imported
+            pass
+    return _thread.token
+
+
+def announce(pointer: Any) -> None:
+    """Tells the traces of a new owner, and attaches it to the innermost scope that takes it."""
+    if tracers:
+        for tracer in tuple(tracers):
+            tracer(pointer)
+    for scope in scope_stack.get():
+        if scope._runner is current_runner() and (
+            not scope._classes or isinstance(pointer, scope._classes)
+        ):
+            handle = pointer._handle
+            _retain(handle)
+            scope._members[handle] = pointer
+            scopes_of[handle] = scope._only_here
+            return
 
 
 def leave_scopes(key: int) -> None:
