@@ -15,4 +15,5 @@
 #include "memory/worker.c"
 
 #include "framework/buffer.c"
+#include "framework/tracker.c"
 #include "framework/vector.c"

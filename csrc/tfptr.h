@@ -164,6 +164,56 @@ void tfp_allocator_release(tfp_allocator *allocator);
 tfp_status tfp_block_new_from(tfp_allocator *allocator, size_t size, unsigned flags,
                               tfp_block **out);
 
+/* What an allocator knows of a live allocation. */
+typedef struct tfp_allocation {
+    size_t requested_size;
+    size_t allocated_size; /* at least requested_size */
+    int64_t id;            /* from 1; 0 is none */
+} tfp_allocation;
+
+/* All zeros if the allocator does not track sizes, or is a tracker that does not know `data`. */
+tfp_allocation tfp_allocator_describe(tfp_allocator *allocator, const void *data);
+
+/* ---- Trackers --------------------------------------------------------------------------------
+ * TensorFlow's TrackingAllocator: an allocator that records what passes through it to its base.
+ * Its name and stats are the base's. Each live allocation holds it, so it may be released first.
+ * Its own tables are not accounted. Any thread may call these.
+ */
+
+typedef struct tfp_tracker tfp_tracker;
+
+typedef struct tfp_alloc_record { /* AllocRecord */
+    int64_t alloc_bytes;          /* negative for a deallocation */
+    int64_t alloc_micros;         /* since the Unix epoch */
+} tfp_alloc_record;
+
+typedef struct tfp_tracker_sizes {
+    size_t total_bytes;
+    size_t high_watermark; /* this and live_bytes stay 0 unless sizes are tracked */
+    size_t live_bytes;
+} tfp_tracker_sizes;
+
+/* Sizes are tracked if `track_sizes` is set or the base tracks them; if not, deallocations leave no
+ * record. Owns: one reference, for tfp_tracker_release. The tracker holds `base`.
+ * Fails: TFP_NO_MEMORY; TFP_OVERFLOW past 256 nested trackers. */
+tfp_status tfp_tracker_new(tfp_allocator *base, bool track_sizes, tfp_tracker **out);
+
+/* The tracker as an allocator; the two share one count. */
+tfp_allocator *tfp_tracker_allocator(tfp_tracker *tracker);
+
+tfp_tracker_sizes tfp_tracker_read_sizes(tfp_tracker *tracker);
+
+/* Copies the oldest `capacity` records, and returns how many there are in all. `out` may be NULL
+ * if `capacity` is 0. */
+size_t tfp_tracker_read_records(tfp_tracker *tracker, tfp_alloc_record *out, size_t capacity);
+
+/* Adds no more records, which otherwise grow with every call; the sizes stay up to date. Returns
+ * whether it was still recording. This, a read and a release make GetRecordsAndUnRef. */
+bool tfp_tracker_stop_recording(tfp_tracker *tracker);
+
+/* NULL is ignored. */
+void tfp_tracker_release(tfp_tracker *tracker);
+
 /* ---- Arenas ----------------------------------------------------------------------------------
  * Bump allocation, released all at once. Whole chunks are accounted, not single allocations.
  * One thread at a time may use an arena.
@@ -251,8 +301,6 @@ typedef struct tfp_feed { /* std::pair<TensorHandle *, TF_Output> */
     void *first;
     tfp_output second;
 } tfp_feed;
-
-typedef struct tfp_tracker tfp_tracker;
 
 typedef struct tfp_wrapped_allocator { /* std::pair<Allocator *, TrackingAllocator *> */
     tfp_allocator *first;

@@ -1,6 +1,13 @@
 """TensorFlow's types, working without TensorFlow. Import their names from `tfptr`."""
 
-from tfptr.framework.allocators import Allocator, TrackingAllocator, WrappedAllocator
+from tfptr.framework.allocators import (
+    Allocator,
+    AllocatorStats,
+    AllocRecord,
+    TrackingAllocator,
+    WrappedAllocator,
+    cpu_allocator,
+)
 from tfptr.framework.buffer import AbstractTF_Buffer, TF_Buffer
 from tfptr.framework.devices import Device, DeviceVector
 from tfptr.framework.feeds import (
@@ -14,7 +21,9 @@ from tfptr.framework.shapes import PartialTensorShape
 
 __all__ = [
     "AbstractTF_Buffer",
+    "AllocRecord",
     "Allocator",
+    "AllocatorStats",
     "Device",
     "DeviceVector",
     "PaddingFIFOQueue",
@@ -26,4 +35,5 @@ __all__ = [
     "TensorHandleTF_OutputPairVector",
     "TrackingAllocator",
     "WrappedAllocator",
+    "cpu_allocator",
 ]

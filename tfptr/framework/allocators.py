@@ -2,29 +2,278 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import ref
+
+from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError, RangeError
+from tfptr.pointers.allocation import MAX_SIZE, native_allocator, obtain
+from tfptr.pointers.arguments import MISSING, as_count, as_integer, is_integer, wrong_type
+from tfptr.pointers.byte_pointer import BytePointer
 from tfptr.pointers.fields import Field
+from tfptr.pointers.lease import BORROWED, Lease
+from tfptr.pointers.memory import Memory
 from tfptr.pointers.opaque import Opaque
+from tfptr.pointers.pointer import Pointer
+from tfptr.pointers.raw import is_unset
+from tfptr.pointers.runtime import address_of, ffi, lib
 from tfptr.pointers.structs import Pair
+
+if TYPE_CHECKING:
+    from typing import SupportsIndex
+
+
+class AllocatorStats(NamedTuple):
+    """What `Allocator.GetStats` returns. `bytes_limit` is None if there is no limit."""
+
+    num_allocs: int
+    bytes_in_use: int
+    peak_bytes_in_use: int
+    largest_alloc_size: int
+    bytes_limit: int | None
+
+
+class AllocRecord(NamedTuple):
+    """One allocation, or with negative bytes one deallocation, at a Unix time in microseconds."""
+
+    alloc_bytes: int
+    alloc_micros: int
+
+
+class _State:
+    """What stands behind a real allocator."""
+
+    def __init__(self, native: Any, tracker: Any = None) -> None:
+        self.native = native
+        self.tracker = tracker
+        self.finished = False
+        self.raw: dict[int, Lease] = {}  # what AllocateRaw has given out, by address
+
+
+def _forget_raw(state: ref[_State], address: int) -> None:
+    if (alive := state()) is not None:
+        alive.raw.pop(address, None)
+
+
+def _address_in(pointer: object) -> int:
+    """Where a Pointer or an integer points; 0 for None, or a null or closed pointer."""
+    if isinstance(pointer, Pointer):
+        start = pointer.address()
+        address = start and start + pointer.position() * pointer.sizeof()
+    elif pointer is None or is_integer(pointer):
+        address = as_integer(pointer or 0, "the address")
+    else:
+        raise wrong_type("the pointer", "a Pointer or an address", pointer)
+    if not 0 <= address < 1 << 64:
+        raise RangeError(f"{address} is not an address")
+    return address
 
 
 class Allocator(Opaque):
-    """TensorFlow's Allocator."""
+    """TensorFlow's Allocator. Get one from `cpu_allocator()` or `TrackingAllocator(...)`.
+
+    `Allocator(p)` is a cast, whose methods raise unless `p` is a real allocator.
+    """
 
     __slots__ = ()
+
+    def _state(self) -> tuple[_State, Memory]:
+        state, memory = self._payload(_State)
+        if state.finished:
+            raise NullPointerError("only DeallocateRaw may follow GetRecordsAndUnRef")
+        return state, memory
+
+    def _native_allocator(self) -> tuple[Any, object]:
+        state, memory = self._state()
+        return state.native, memory
+
+    def Name(self) -> str:
+        """The name, which is "cpu" for the runtime's allocator and for trackers around it."""
+        native, _held = self._native_allocator()
+        name: bytes = ffi.string(native.ops.name(native))
+        return name.decode()
+
+    def AllocateRaw(self, alignment: SupportsIndex, num_bytes: SupportsIndex) -> BytePointer:
+        """Uninitialised bytes at a power-of-two alignment, until `DeallocateRaw` or `close()`.
+
+        No scope takes them, and dropping the pointer does not free them while the allocator lives.
+        """
+        state, _held = self._state()
+        boundary, size = as_integer(alignment, "the alignment"), as_count(num_bytes, "the size")
+        if not 0 < boundary <= MAX_SIZE or boundary & (boundary - 1):
+            raise ArgumentError(f"the alignment must be a power of two up to 2**56, not {boundary}")
+        pointer = BytePointer._over(None, 0, size)
+        pointer._handle = obtain(
+            size, partial(lib.tfp_py_allocate_raw, state.native, boundary, size)
+        )
+        lease = pointer._share()
+        lease.annotate().on_close = (partial(_forget_raw, ref(state), lease.start),)
+        state.raw[lease.start] = lease
+        return pointer
+
+    def DeallocateRaw(self, pointer: Pointer | int | None) -> None:
+        """Frees what this allocator's `AllocateRaw` returned, once its views have gone.
+
+        None and a null pointer are ignored. Anything else, or a second call, raises.
+        """
+        state, _held = self._payload(_State)
+        address = _address_in(pointer)
+        if not address:
+            if isinstance(pointer, Pointer) and not is_unset(pointer):
+                raise pointer._null_error()
+            return
+        lease = state.raw.pop(address, None)
+        if lease is None:
+            raise ArgumentError(
+                f"{address:#x} is not the start of a live allocation from this allocator's "
+                "AllocateRaw; close() a pointer that was made with allocator="
+            )
+        lease.annotate().reason = "it has been given to DeallocateRaw"
+        Pointer._over(lease, address).deallocate()
+
+    def TracksAllocationSizes(self) -> bool:
+        """Whether `RequestedSize`, `AllocatedSize` and `AllocationId` know each allocation."""
+        native, _held = self._native_allocator()
+        return bool(native.tracks_sizes)
+
+    def _describe(self, pointer: object, needs_sizes: bool) -> Any:
+        native, _held = self._native_allocator()
+        if needs_sizes and not native.tracks_sizes:
+            raise ArgumentError(
+                "this allocator does not track sizes; use TrackingAllocator(base, True)"
+            )
+        return lib.tfp_allocator_describe(native, ffi.cast("void *", _address_in(pointer)))
+
+    def RequestedSize(self, pointer: Pointer | int | None) -> int:
+        """The bytes asked for; 0 for an unknown pointer. Raises unless sizes are tracked."""
+        return int(self._describe(pointer, True).requested_size)
+
+    def AllocatedSize(self, pointer: Pointer | int | None) -> int:
+        """The bytes given, which are at least `RequestedSize`."""
+        return int(self._describe(pointer, True).allocated_size)
+
+    def AllocationId(self, pointer: Pointer | int | None) -> int:
+        """The allocation's number, from 1; 0 if it is unknown or sizes are not tracked."""
+        return int(self._describe(pointer, False).id)
+
+    def GetStats(self) -> AllocatorStats:
+        """The figures of the allocator at the bottom: a tracker passes the call to its base."""
+        native, _held = self._native_allocator()
+        figures = ffi.new("tfp_allocator_stats *")
+        native.ops.stats(native, figures)
+        stats = AllocatorStats(*(getattr(figures, name) for name in AllocatorStats._fields))
+        return stats._replace(bytes_limit=stats.bytes_limit or None)
+
+    def ClearStats(self) -> bool:
+        """Restarts those figures: the bytes in use stay, and become the peak."""
+        native, _held = self._native_allocator()
+        return bool(native.ops.clear_stats(native))
+
+    def __repr__(self) -> str:
+        try:
+            return f"<{type(self).__name__} {self.Name()!r} at {self.address():#x}>"
+        except (NullPointerError, ArgumentTypeError):
+            return super().__repr__()
 
 
 class TrackingAllocator(Allocator):
-    """An Allocator that records what passes through it."""
+    """An Allocator that records what passes through it to `base`.
+
+    TrackingAllocator(base, track_sizes)    a new tracker; they nest, and are thread-safe
+    TrackingAllocator(p)                    a cast
+
+    Its allocations stay valid after it is closed or dropped.
+    """
 
     __slots__ = ()
+
+    def __init__(self, base: object = None, track_sizes: bool = MISSING) -> None:
+        if track_sizes is MISSING:
+            super().__init__(base)
+            return
+        if base is None:
+            raise NullPointerError("the base allocator is None")
+        if getattr(track_sizes, "ndim", 0) or track_sizes not in (True, False):
+            raise wrong_type("track_sizes", "True or False", track_sizes)
+        native, _held = native_allocator(base)
+        out = ffi.new("tfp_tracker **")
+
+        def attempt() -> int:
+            status: int = lib.tfp_tracker_new(native, bool(track_sizes), out)
+            if status == lib.TFP_OVERFLOW:
+                raise RangeError("trackers nest at most 256 deep")
+            return -status
+
+        obtain(0, attempt)
+        state = _State(lib.tfp_tracker_allocator(out[0]), out[0])
+        self._create(state, address_of(out[0]), partial(lib.tfp_tracker_release, out[0]))
+
+    def _tracking(self) -> tuple[_State, Memory]:
+        state, memory = self._state()
+        if state.tracker is None:
+            raise ArgumentTypeError(
+                "this is only a cast of an Allocator; make one with TrackingAllocator(base, True)"
+            )
+        return state, memory
+
+    def GetSizes(self) -> tuple[int, int, int]:
+        """The total, high-watermark and live bytes. The last two are 0 unless sizes are tracked."""
+        state, _held = self._tracking()
+        sizes = lib.tfp_tracker_read_sizes(state.tracker)
+        return sizes.total_bytes, sizes.high_watermark, sizes.live_bytes
+
+    def GetCurrentRecords(self) -> list[AllocRecord]:
+        """A copy of the records so far, oldest first."""
+        state, _held = self._tracking()
+        return _records_of(state.tracker)
+
+    def GetRecordsAndUnRef(self) -> list[AllocRecord]:
+        """The records, and the end of the measurement: only `DeallocateRaw` may follow.
+
+        Arenas and queues that already use the tracker go on working, unrecorded.
+        """
+        state, _held = self._tracking()
+        state.finished = True
+        lib.tfp_tracker_stop_recording(state.tracker)
+        return _records_of(state.tracker)
+
+
+def _records_of(tracker: Any) -> list[AllocRecord]:
+    count = lib.tfp_tracker_read_records(tracker, ffi.NULL, 0)
+    records = ffi.new("tfp_alloc_record[]", count)
+    lib.tfp_tracker_read_records(tracker, records, count)
+    return [AllocRecord(record.alloc_bytes, record.alloc_micros) for record in records]
 
 
 class WrappedAllocator(
     Pair, ctype="tfp_wrapped_allocator", fields={"first": Allocator, "second": TrackingAllocator}
 ):
-    """`std::pair<Allocator *, TrackingAllocator *>`: a base allocator and the tracker around it."""
+    """`std::pair<Allocator *, TrackingAllocator *>`: a base allocator and the tracker around it.
+
+    Given as `allocator=`, it stands for its tracker, or for its base if the tracker is null.
+    """
 
     __slots__ = ()
 
     first: Field[Allocator | None, WrappedAllocator]
     second: Field[TrackingAllocator | None, WrappedAllocator]
+
+    def _native_allocator(self) -> tuple[Any, object]:
+        allocator = self.second() or self.first()
+        if allocator is None:
+            raise NullPointerError("this WrappedAllocator holds no allocator")
+        return allocator._native_allocator()
+
+
+def _lease_on_cpu_allocator() -> Lease:
+    native, memory = lib.tfp_cpu_allocator(), Memory()
+    memory.payload = _State(native)
+    return Lease(BORROWED, memory, address_of(native), address_of(native))
+
+
+_CPU = _lease_on_cpu_allocator()
+
+
+def cpu_allocator() -> Allocator:
+    """The runtime's own allocator, named "cpu". It lives for ever; closing it does nothing."""
+    return Allocator._over(_CPU, _CPU.start)

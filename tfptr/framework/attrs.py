@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tfptr.framework.shapes import PartialTensorShape
+from tfptr.errors import Error, NullPointerError
+from tfptr.framework.parts import stored_part
+from tfptr.framework.shapes import PartialTensorShape, as_dims, describe
 from tfptr.pointers import links
-from tfptr.pointers.arguments import as_long, encode_text, wrong_type
+from tfptr.pointers.arguments import as_list, as_long, encode_text, wrong_type
 from tfptr.pointers.byte_pointer import BytePointer
 from tfptr.pointers.fields import Access, Field, NumberAccess
 from tfptr.pointers.lease import BORROWED, Lease
@@ -17,7 +19,11 @@ from tfptr.pointers.scalars import INT64, UINT64
 from tfptr.pointers.structs import Struct
 
 if TYPE_CHECKING:
+    from typing import SupportsIndex
+
     from typing_extensions import Self
+
+    from tfptr.framework.shapes import Dims
 
 _LENGTH = NumberAccess(UINT64)
 _DEFAULTS = bytes(ffi.buffer(ffi.new("tfp_queue_attrs *", {"capacity_": -1})))
@@ -50,11 +56,9 @@ class _SpanAccess(Access):
         field, memory = pointer._shared_access(offset, 2 * WORD.size, True)
         target, length = (None, 0) if value is None else self.span_of(value)
         address, link = 0, None
-        if length:
+        if target is not None and length:
             target._access(0, length * target._size)
-            address, link = target._stored()
-            if target is not value:  # our own copy stays open while it is stored
-                link = ((link[0], target), link[1])
+            address, link = target._stored() if target is value else stored_part(target)
         links.store(memory, field + self.data, address, link)
         WORD.pack_into(ADDRESS_SPACE, field + self.length, length)
 
@@ -76,9 +80,12 @@ class _TextAccess(_SpanAccess):
 
 class _ShapesAccess(_SpanAccess):
     def span_of(self, value: Any) -> tuple[Any, int]:
-        if not isinstance(value, PartialTensorShape):
-            raise wrong_type("the shapes", "a PartialTensorShape", value)
-        return value, value._range_bytes() // value._size
+        if isinstance(value, PartialTensorShape):
+            return value, value._range_bytes() // value._size
+        if isinstance(value, (Pointer, set, dict, range)) or getattr(value, "ndim", 1) == 0:
+            raise wrong_type("the shapes", "a PartialTensorShape or a list of shapes", value)
+        shapes = [as_dims(shape) for shape in as_list(value, "the shapes")]
+        return PartialTensorShape._array_of(shapes), len(shapes)
 
 
 class Attrs(
@@ -134,6 +141,8 @@ class Attrs(
         copy = _new_object(type(self))
         if handle:
             return copy._own(handle, 1)
+        if value is None:
+            raise NullPointerError(f"the {field.rstrip('_')} cannot be None")
         staged = self._scratch()
         staged._copy_from(self, self._size)
         getattr(staged, field)(value)
@@ -141,7 +150,8 @@ class Attrs(
         return copy
 
     def Shapes(self, shapes: Any, /) -> Self:
-        """A copy with these shapes, one for each component of an element."""
+        """A copy with these shapes, one for each component: a list of shapes or of plain lists,
+        which is copied, or position..limit of a PartialTensorShape."""
         return self._changed(0, "shapes_", shapes)
 
     def Capacity(self, capacity: int, /) -> Self:
@@ -163,6 +173,39 @@ class Attrs(
             name = name.encode() if name.isascii() else encode_text(name)
         handle = quick(self._quick_source(), name, len(name)) if type(name) is bytes else 0
         return self._changed(handle, field, name)
+
+    def _value(self) -> tuple[list[Dims], int, bytes, bytes]:
+        """The shapes, capacity, container and shared name, as plain values."""
+        shapes = self.shapes_()
+        return (
+            [] if shapes is None else shapes._all_dims(),
+            self.capacity_(),
+            bytes(self.container_()),
+            bytes(self.shared_name_()),
+        )
+
+    def __repr__(self) -> str:
+        try:
+            shapes, capacity, container, shared_name = self._value()
+        except Error:
+            return super().__repr__()
+        return (
+            f"{type(self).__qualname__}(shapes=[{', '.join(map(describe, shapes))}], "
+            f"capacity={capacity}, container={container.decode(errors='replace')!r}, "
+            f"shared_name={shared_name.decode(errors='replace')!r})"
+        )
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return self._reduce_by_value(protocol)
+
+    def _pickle_contents(self, protocol: SupportsIndex) -> Any:
+        indices = range(-self._position, self._stored_count() - self._position)
+        return [self._element(index)._value() for index in indices]
+
+    def _unpickle_contents(self, contents: Any) -> None:
+        self._allocate(len(contents))
+        for element, (shapes, capacity, container, name) in zip(self, contents, strict=True):
+            element.shapes_(shapes).capacity_(capacity).container_(container).shared_name_(name)
 
 
 Attrs.__qualname__ = "PaddingFIFOQueue.Attrs"

@@ -2,14 +2,63 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, NamedTuple
+
+from tfptr.errors import ArgumentTypeError, NullPointerError
+from tfptr.pointers.arguments import MISSING, as_count, as_long, wrong_type
 from tfptr.pointers.opaque import Opaque
 from tfptr.pointers.vectors import PointerVector
 
+if TYPE_CHECKING:
+    from typing import SupportsIndex
+
+
+class _Attributes(NamedTuple):
+    name: str
+    device_type: str
+    memory_limit: int
+
 
 class Device(Opaque):
-    """TensorFlow's Device."""
+    """TensorFlow's Device: a name, a type and a memory limit in bytes.
+
+    Device("/job:localhost/replica:0/task:0/device:CPU:0", "CPU", 256 << 20)
+    Device(p)    a cast, whose accessors raise unless `p` is a real Device
+    """
 
     __slots__ = ()
+
+    def __init__(
+        self, name: object = None, device_type: str = MISSING, memory_limit: SupportsIndex = 0
+    ) -> None:
+        if device_type is MISSING and not isinstance(name, str):
+            super().__init__(name)
+            return
+        if not isinstance(name, str):
+            raise wrong_type("the name", "a str", name)
+        if not isinstance(device_type, str):
+            raise wrong_type("the device type", 'a str such as "CPU"', device_type)
+        limit = as_count(as_long(memory_limit, "the memory limit"), "the memory limit")
+        self._create(_Attributes(name, device_type, limit))
+
+    def name(self) -> str:
+        """The full name, as it was given."""
+        return self._payload(_Attributes)[0].name
+
+    def device_type(self) -> str:
+        """The kind of device, such as "CPU"."""
+        return self._payload(_Attributes)[0].device_type
+
+    def memory_limit(self) -> int:
+        """The device's memory in bytes. It describes the device, and limits nothing in tfptr."""
+        return self._payload(_Attributes)[0].memory_limit
+
+    def __repr__(self) -> str:
+        try:
+            name, device_type, limit = self._payload(_Attributes)[0]
+        except (NullPointerError, ArgumentTypeError):
+            return super().__repr__()
+        return f"{type(self).__name__}({name!r}, {device_type!r}, memory_limit={limit})"
 
 
 class DeviceVector(PointerVector[Device], element=Device):

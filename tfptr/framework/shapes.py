@@ -1,11 +1,272 @@
-"""TensorFlow's PartialTensorShape."""
+"""TensorFlow's PartialTensorShape, in TensorFlow's own bytes."""
 
 from __future__ import annotations
 
+import struct
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from tfptr.errors import ArgumentError, BoundsError, Error, RangeError
+from tfptr.framework.parts import store_part
+from tfptr.pointers.arguments import (
+    LONG_MAX,
+    MISSING,
+    as_integer,
+    as_list,
+    as_long,
+    is_integer,
+    wrong_type,
+)
+from tfptr.pointers.byte_pointer import BytePointer
+from tfptr.pointers.runtime import ADDRESS_SPACE, move_bytes
 from tfptr.pointers.structs import Struct
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import SupportsIndex
+
+    from typing_extensions import Self
+
+# The sizes, with -1 for each unknown one; None if the rank is unknown.
+Dims = tuple[int, ...] | None
+
+MAX_RANK = 254
+_UNKNOWN_RANK = 255
+
+_LAYOUT = struct.Struct("14sBBq")  # dimensions, rank, encoding, element count
+_UNKNOWN = _LAYOUT.pack(b"", _UNKNOWN_RANK, 0, -1)
+
+# By encoding: the type of a packed size, how many fit, and the value that stands for unknown.
+_PACKINGS = (("H", 6, 0xFFFF), ("I", 3, 0xFFFFFFFF))
+_OUT_OF_LINE = len(_PACKINGS)
+# Other shapes point to an absl::InlinedVector<int64_t, 4>: twice the size plus one if the elements
+# are on the heap, then their address and capacity. Ours always has them right behind it.
+_VECTOR = struct.Struct("QQQ16x")
+
+
+def as_dims(shape: Any) -> Dims:
+    """The value of a PartialTensorShape, or of a list of sizes in which None is also unknown."""
+    if shape is None:
+        return None
+    if isinstance(shape, PartialTensorShape):
+        return shape._dims()
+    if is_integer(shape) or getattr(shape, "ndim", 1) != 1 or isinstance(shape, (set, dict)):
+        raise wrong_type("a shape", "a PartialTensorShape or a list of sizes", shape)
+    sizes = as_list(shape[: MAX_RANK + 1] if isinstance(shape, range) else shape, "a shape")
+    if len(sizes) > MAX_RANK:
+        raise ArgumentError(f"a shape has at most {MAX_RANK} dimensions")
+    dims = tuple(-1 if size is None else as_long(size, "a dimension") for size in sizes)
+    if min(dims, default=0) < -1:
+        raise ArgumentError(f"a dimension is a size, or -1 or None if unknown, not {min(dims)}")
+    if _element_count(dims) > LONG_MAX:
+        raise RangeError(f"the shape {describe(dims)} has more than 2**63 - 1 elements")
+    return dims
+
+
+def describe(dims: Sequence[int] | None) -> str:
+    """As TensorFlow prints a shape."""
+    if dims is None:
+        return "<unknown>"
+    return f"[{','.join('?' if size < 0 else str(size) for size in dims)}]"
+
+
+def compatible(first: Dims, second: Dims) -> bool:
+    if first is None or second is None:
+        return True
+    return len(first) == len(second) and all(
+        one == other or min(one, other) < 0 for one, other in zip(first, second, strict=True)
+    )
+
+
+def _element_count(dims: Dims) -> int:
+    return -1 if dims is None or -1 in dims else prod(dims)
 
 
 class PartialTensorShape(Struct, ctype="tfp_shape"):
-    """A shape whose rank and dimensions may be unknown."""
+    """A shape whose rank and dimensions may be unknown.
+
+    PartialTensorShape([-1, 3])    these dimensions; -1 and None are unknown
+    PartialTensorShape()           unknown rank
+    PartialTensorShape(n)          n shapes of unknown rank; the position says which one is used
+    PartialTensorShape(p)          a cast
+
+    Methods that take a shape also take a list. `==` compares values; `equals` compares addresses.
+    """
 
     __slots__ = ()
+
+    def __init__(self, source: object = MISSING, /, *, allocator: object = None) -> None:
+        is_size_array = getattr(getattr(source, "dtype", None), "kind", "V") != "V"
+        if isinstance(source, (list, tuple, range)) or (is_size_array and not is_integer(source)):
+            dims = as_dims(source)
+            self._allocate(1, allocator)._write(dims)
+        else:
+            super().__init__(source, allocator=allocator)
+
+    @classmethod
+    def _array_of(cls, shapes: Sequence[Dims]) -> Self:
+        """Shapes that are part of another object."""
+        return cls._unlisted(len(shapes), True)._write_all(shapes)
+
+    @classmethod
+    def _of(cls, dims: Dims) -> Self:
+        return cls() if dims is None else cls(dims)
+
+    # ---- The bytes ----
+
+    def _initialize(self) -> None:
+        size = self._capacity * self._size
+        address, _held = self._access(0, size, True)
+        done = min(size, self._size)
+        ADDRESS_SPACE[address : address + done] = _UNKNOWN[:done]
+        while done < size:
+            move_bytes(address + done, address, min(done, size - done))
+            done *= 2
+
+    def _write_all(self, shapes: Sequence[Dims]) -> Self:
+        for index, dims in enumerate(shapes):
+            self._write(dims, index * self._size)
+        return self
+
+    def _write(self, dims: Dims, offset: int = 0) -> None:
+        address, _held = self._access(offset, self._size, True)
+        if dims is None:
+            ADDRESS_SPACE[address : address + self._size] = _UNKNOWN
+            return
+        rank, count = len(dims), _element_count(dims)
+        for encoding, (code, room, unknown) in enumerate(_PACKINGS):
+            if rank <= room and max(dims, default=0) < unknown:
+                packed = struct.pack(f"{rank}{code}", *(size & unknown for size in dims))
+                _LAYOUT.pack_into(ADDRESS_SPACE, address, packed, rank, encoding, count)
+                return
+        sizes = struct.pack(f"{rank}q", *dims)
+        vector = BytePointer._unlisted(_VECTOR.size + len(sizes))
+        vector.put(_VECTOR.pack(2 * rank + 1, vector.address() + _VECTOR.size, rank) + sizes)
+        _LAYOUT.pack_into(ADDRESS_SPACE, address, b"", rank, _OUT_OF_LINE, count)
+        store_part(self, offset, vector)
+
+    def _dims(self, offset: int = 0) -> Dims:
+        address, _held = self._access(offset, self._size)
+        packed, rank, encoding, _ = _LAYOUT.unpack_from(ADDRESS_SPACE, address)
+        if rank == _UNKNOWN_RANK:
+            return None
+        if encoding < _OUT_OF_LINE and rank <= _PACKINGS[encoding][1]:
+            code, _, unknown = _PACKINGS[encoding]
+            sizes = struct.unpack_from(f"{rank}{code}", packed)
+            return tuple(-1 if size == unknown else size for size in sizes)
+        # Raw bytes may have been written here, so only an address that tfptr stored is followed.
+        vector = BytePointer._load(self, offset) if encoding == _OUT_OF_LINE else None
+        if vector is None or vector._room() != _VECTOR.size + 8 * rank:
+            raise ArgumentError("these bytes are not a PartialTensorShape that tfptr can read")
+        start, _also_held = vector._access(_VECTOR.size, 8 * rank)
+        return as_dims(struct.unpack_from(f"{rank}q", ADDRESS_SPACE, start))
+
+    def _all_dims(self) -> list[Dims]:
+        """The values of position..limit."""
+        self._held()
+        return [self._dims(offset) for offset in range(0, self._range_bytes(), self._size)]
+
+    # ---- TensorFlow's methods ----
+
+    def unknown_rank(self) -> bool:
+        """Whether even the number of dimensions is unknown."""
+        return self._dims() is None
+
+    def dims(self) -> int:
+        """The rank, or -1 if it is unknown."""
+        dims = self._dims()
+        return -1 if dims is None else len(dims)
+
+    def dim_size(self, index: SupportsIndex, /) -> int:
+        """The size of one dimension, or -1 if it is unknown."""
+        dims, axis = self._dims(), as_integer(index, "the dimension")
+        if dims is None or not 0 <= axis < len(dims):
+            raise BoundsError(f"the shape {describe(dims)} has no dimension {axis}")
+        return dims[axis]
+
+    def dim_sizes(self) -> list[int]:
+        """Every size, with -1 for the unknown ones; empty if the rank is unknown."""
+        return list(self._dims() or ())
+
+    def num_elements(self) -> int:
+        """The product of the sizes, or -1 unless all are known."""
+        return _element_count(self._dims())
+
+    def IsFullyDefined(self) -> bool:
+        """Whether the rank and every size are known."""
+        return self.num_elements() >= 0
+
+    def AsTensorShape(self) -> tuple[int, ...] | None:
+        """The sizes as NumPy takes them, or None unless all are known."""
+        dims = self._dims()
+        return dims if _element_count(dims) >= 0 else None
+
+    def IsIdenticalTo(self, shape: Any, /) -> bool:
+        """Whether the two have the same sizes and the same unknowns."""
+        return self._dims() == as_dims(shape)
+
+    def IsCompatibleWith(self, shape: Any, /) -> bool:
+        """Whether one array could have both shapes."""
+        return compatible(self._dims(), as_dims(shape))
+
+    def MergeWith(self, shape: Any, result: PartialTensorShape | None = None, /) -> Self:
+        """A new shape with all that either knows, also assigned to `result` if that is given.
+        Raises if the two are not compatible."""
+        first, second = self._dims(), as_dims(shape)
+        if not compatible(first, second):
+            raise ArgumentError(f"{describe(first)} and {describe(second)} are not compatible")
+        if not isinstance(result, (PartialTensorShape, type(None))):
+            raise wrong_type("the result", "a PartialTensorShape", result)
+        if first is None or second is None:
+            merged = self._of(second if first is None else first)
+        else:
+            merged = self._of(tuple(map(max, first, second)))
+        if result is not None:
+            result._copy_from(merged, self._size)
+        return merged
+
+    def Concatenate(self, shape: Any, /) -> Self:
+        """A new shape with one more size, or with another shape's, at the end."""
+        first, second = self._dims(), as_dims([shape] if is_integer(shape) else shape)
+        return self._of(None if first is None or second is None else first + second)
+
+    def DebugString(self) -> str:
+        """As in "[?,3]", or "<unknown>"."""
+        return describe(self._dims())
+
+    # ---- Python's protocols ----
+
+    def _value(self) -> list[Dims] | None:
+        try:
+            return self._all_dims()
+        except Error:
+            return None
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, PartialTensorShape) and (value := self._value()) is not None:
+            return value == other._value()
+        return super().__eq__(other)
+
+    def __hash__(self) -> int:
+        value = self._value()
+        return super().__hash__() if value is None else hash(tuple(value))
+
+    def __repr__(self) -> str:
+        name, value = type(self).__name__, self._value() if len(self) <= 16 else None
+        if value is None:
+            return super().__repr__()
+        if len(value) != 1:
+            return f"<{len(value)} of {name}: {', '.join(map(describe, value))}>"
+        return f"{name}({'' if value[0] is None else list(value[0])})"
+
+    def _pickle_contents(self, protocol: SupportsIndex) -> Any:
+        indices = range(-self._position, self._stored_count() - self._position)
+        return [self._dims(index * self._size) for index in indices]
+
+    def _unpickle_contents(self, contents: Any) -> None:
+        self._allocate(len(contents))._write_all([as_dims(dims) for dims in contents])
+
+
+# Writing one of these alone would leave the bytes at odds with each other.
+for _field in ("packed_dims", "rank", "encoding"):
+    delattr(PartialTensorShape, _field)
