@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import gc
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from tfptr.pointers import background
 from tfptr.pointers.settings import stats
+from tfptr.pointers.trace_report import DISOWNED, table
+from tfptr.pointers.tracing import trace
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -15,21 +17,32 @@ if TYPE_CHECKING:
 __all__ = ["assert_no_leaks"]
 
 
-def _held() -> tuple[int, int, int, int]:
+def _held() -> tuple[int, int]:
     background.drain()
     figures = stats()
-    return figures.live_bytes, figures.live_count, figures.pinned_bytes, figures.pinned_count
+    return figures.live_bytes + figures.pinned_bytes, figures.live_count + figures.pinned_count
 
 
 @contextmanager
 def assert_no_leaks(*, locate: bool = True) -> Iterator[None]:
-    """Fails if the block ends holding more native memory than it began with."""
+    """Raises AssertionError if native memory allocated in the block is still held at its end.
+
+    Use it as a `with` block, in a fixture, or as the decorator `@assert_no_leaks()`. The message
+    says where each leaked pointer was allocated. `locate=False` compares only the totals, which
+    leaves allocation at full speed.
+    """
     if any(_held()):
-        gc.collect()
-    before = _held()
-    yield
-    if _held() != before:
-        gc.collect()
-    after = _held()
-    if any(now > then for now, then in zip(after, before, strict=True)):
-        raise AssertionError(f"native memory leaked: {before} -> {after}")
+        gc.collect()  # or the block could pass by collecting someone else's garbage
+    bytes_before, count_before = _held()
+    traced = trace()
+    with traced if locate else nullcontext():
+        yield
+    for last_look in (False, True):
+        size, count = _held()
+        leaks = [leak for leak in traced.leaks() if leak.held_by != DISOWNED]
+        if size <= bytes_before and count <= count_before and not leaks:
+            return
+        if not last_look:
+            gc.collect()
+    change = f"{size - bytes_before:+} bytes and {count - count_before:+} blocks"
+    raise AssertionError(f"native memory leaked: {change}\n{table(leaks) if leaks else ''}".strip())
