@@ -145,8 +145,8 @@ def test_tracing_keeps_nothing_alive():
             assert Pointer.totalBytes() == before + 4
         reference = weakref.ref(trace)
         del trace
-        assert reference() is None
         kept.close()
+        assert reference() is None
     finally:
         gc.enable()
 

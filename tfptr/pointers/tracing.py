@@ -117,10 +117,17 @@ class Trace:
         group.append(allocation)
         if group is fresh:
             with LOCK:
-                memory.finalizers += (partial(_released, ref(self), id(memory)),)
+                memory.finalizers += (partial(self._released, id(memory)),)
                 if unshared is not None and unshared is not lease:
                     unshared.annotate().on_close += (partial(_note_reset, ref(unshared), group),)
         self._sample(allocation.size, 1)
+
+    def _released(self, key: int) -> None:
+        for allocation in self._allocations.pop(key, ()):
+            if allocation.needs_free and not allocation.closed:
+                self._never_freed.append(allocation)
+            else:
+                self._sample(-allocation.size, -1)
 
     def _sample(self, size: int, count: int) -> None:
         with LOCK:
@@ -147,17 +154,6 @@ class Trace:
         from tfptr.pointers.trace_report import write_events
 
         write_events(path, list(self._samples))
-
-
-def _released(owner: ref[Trace], key: int) -> None:
-    self = owner()
-    if self is None:
-        return
-    for allocation in self._allocations.pop(key, ()):
-        if allocation.needs_free and not allocation.closed:
-            self._never_freed.append(allocation)
-        else:
-            self._sample(-allocation.size, -1)
 
 
 def _thinned(samples: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:

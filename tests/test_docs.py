@@ -1,0 +1,47 @@
+"""Runs every Python example of the manual, a page at a time, and follows its links."""
+
+import importlib.util
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+RUNNER = r"""
+import doctest, os, re, sys
+
+page, folder = sys.argv[1:]
+text = open(page, encoding="utf-8").read()
+os.chdir(folder)
+names = vars(sys.modules["__main__"])
+for block in re.finditer(r"^```(?:python|pycon)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+    line = text.count("\n", 0, block.start(1))
+    if block[1].startswith(">>>"):
+        test = doctest.DocTestParser().get_doctest(block[1], {}, page, page, line)
+        test.globs = names
+        runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+        assert not runner.run(test, clear_globs=False).failed
+    else:
+        exec(compile("\n" * line + block[1], page, "exec"), names)
+"""
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(run_python, tmp_path, page):
+    if page.name == "tensorflow.md" and not importlib.util.find_spec("tensorflow"):
+        pytest.skip("TensorFlow is not installed")
+    run_python(f"exec({RUNNER!r}, {{}})", page, tmp_path, quiet=page.name != "tensorflow.md")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
