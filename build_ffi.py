@@ -5,6 +5,7 @@ setuptools finds this through pyproject.toml. Run directly, it builds the extens
 
 import re
 import shlex
+import shutil
 import sysconfig
 from os import environ
 from pathlib import Path
@@ -13,6 +14,7 @@ from cffi import FFI
 from setuptools import Distribution, Extension
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
 CSRC = ROOT / "csrc"
@@ -81,6 +83,17 @@ class BuildExtension(build_ext):
         ext.extra_link_args = ["-pthread", "-Wl,-Bsymbolic", *extra_flags]
         self.force = True
         super().build_extension(ext)
+
+
+class BuildPackage(build_py):
+    """Also puts the runtime's header and sources in the package, for `tfptr.get_include()`."""
+
+    def run(self) -> None:
+        super().run()
+        if not self.editable_mode:
+            target = Path(self.build_lib) / "tfptr" / "include"
+            shutil.rmtree(target, ignore_errors=True)
+            shutil.copytree(CSRC, target, ignore=shutil.ignore_patterns("binding"))
 
 
 class BuildWheel(bdist_wheel):

@@ -178,7 +178,8 @@ def doubled(pointer):
     return tfptr.FloatPointer((pointer.numpy() * 2).tolist())
 
 if __name__ == "__main__":
-    options = dict(host="127.0.0.1", dashboard_address=None, worker_dashboard_address=None)
+    local = "127.0.0.1:0"
+    options = dict(host="127.0.0.1", dashboard_address=local, worker_dashboard_address=local)
     with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
         scattered = client.scatter(tfptr.FloatPointer([1.5] * 100_000))
         print(client.submit(doubled, scattered).result()[-1])

@@ -1,0 +1,58 @@
+# Every target sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+PY := $(VENV)/bin/python
+PIP := $(PY) -m pip --disable-pip-version-check install --quiet
+PYTEST := $(PY) -m pytest -q $(ARGS)
+C_WARNINGS := -std=c11 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
+SOURCE_FOLDERS := csrc tests examples benchmarks
+
+.PHONY: demo test test-all test-asan test-numpy coverage fuzz soak bench chart lint format clean
+
+demo: $(VENV)/.built
+	$(PY) examples/quickstart.py $(if $(FILE),"$(FILE)")
+
+test: $(VENV)/.dev $(VENV)/.built
+	$(PYTEST)
+
+test-numpy: $(VENV)/.dev $(VENV)/.built
+	$(PY) tests/ecosystem/numpy_suite.py
+
+bench: $(VENV)/.dev $(VENV)/.built
+	$(PYTEST) benchmarks
+
+chart: $(VENV)/.dev
+	$(PY) -m benchmarks.publish
+
+lint: $(VENV)/.dev
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+	find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cc' | xargs $(VENV)/bin/clang-format --dry-run --Werror
+	mkdir -p build
+	(echo '#include "tfptr.c"'; cd csrc; printf '#include "%s"\n' binding/*.c) | \
+	    $(CC) $(C_WARNINGS) -O2 -Icsrc -xc -c -o build/lint.o -
+
+format: $(VENV)/.dev
+	$(PY) -m ruff check --fix .
+	$(PY) -m ruff format .
+	find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cc' | xargs $(VENV)/bin/clang-format -i
+
+clean:
+	rm -rf build dist *.egg-info tfptr/*.so $(VENV)/.built
+
+$(VENV)/.created:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) 'pip>=25.1'
+	touch $@
+
+# An editable install does not notice changes to C, so this does.
+$(VENV)/.built: $(VENV)/.created pyproject.toml build_ffi.py $(wildcard csrc/*.[ch] csrc/*/*.[ch])
+	$(PIP) --editable .
+	$(PY) -m compileall -q tfptr
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.created pyproject.toml
+	$(PIP) --group dev
+	$(PIP) --editable '.[tensorflow]' || echo "No TensorFlow for this Python: its tests will skip."
+	touch $@
