@@ -1,27 +1,20 @@
 #include "arenas.h"
 
 #include "../memory/arena.h"
+#include "tracemalloc.h"
 
-/* A spin lock will do: it is held for a few instructions, or while one chunk is fetched. */
 typedef struct {
+    tfp__object_lock lock;
     tfp_arena *arena;
-    atomic_bool busy;
     bool sealed;
 } shared_arena;
 
-static void shared_arena_enter(shared_arena *shared) {
-    while (atomic_exchange_explicit(&shared->busy, true, memory_order_acquire))
-        tfp__yield();
-}
-
-static void shared_arena_leave(shared_arena *shared) {
-    atomic_store_explicit(&shared->busy, false, memory_order_release);
-}
-
 intptr_t tfp_py_arena_new(tfp_allocator *allocator) {
     shared_arena *shared = tfp__record_new(sizeof *shared);
-    if (shared && !tfp_arena_new(allocator, TFP_NO_RECLAIM, &shared->arena))
+    if (shared && !tfp_arena_new(allocator, TFP_NO_RECLAIM, &shared->arena)) {
+        tfp__object_lock_init(&shared->lock, NULL);
         return (intptr_t)shared;
+    }
     tfp__record_free(shared, sizeof *shared);
     return 0;
 }
@@ -29,19 +22,23 @@ intptr_t tfp_py_arena_new(tfp_allocator *allocator) {
 intptr_t tfp_py_arena_allocate(intptr_t arena, int64_t size) {
     shared_arena *shared = (shared_arena *)arena;
     void *data = NULL;
-    shared_arena_enter(shared);
+    tfp__lock(&shared->lock.mutex);
+    size_t bytes_before = shared->arena->chunk_bytes;
     tfp_status status =
         shared->sealed ? TFP_CLOSED : tfp_arena_allocate(shared->arena, (size_t)size, 64, &data);
-    shared_arena_leave(shared);
+    size_t bytes = shared->arena->chunk_bytes;
+    tfp__unlock(&shared->lock.mutex);
+    if (bytes != bytes_before)
+        tfp_py_track(arena, bytes);
     return status ? -(intptr_t)status : (intptr_t)memset(data, 0, (size_t)size);
 }
 
 void tfp_py_arena_seal(intptr_t arena) {
     shared_arena *shared = (shared_arena *)arena;
-    shared_arena_enter(shared);
+    tfp__lock(&shared->lock.mutex);
     bool was_sealed = shared->sealed;
     shared->sealed = true;
-    shared_arena_leave(shared);
+    tfp__unlock(&shared->lock.mutex);
     if (was_sealed)
         return;
     for (tfp__arena_chunk *chunk = shared->arena->chunks; chunk; chunk = chunk->older) {
@@ -59,5 +56,7 @@ void tfp_py_arena_free(intptr_t arena) {
         tfp_block_unpin(block);
     }
     tfp_arena_free(shared->arena);
+    tfp_py_untrack(arena);
+    tfp__object_lock_destroy(&shared->lock);
     tfp__record_free(shared, sizeof *shared);
 }

@@ -1,6 +1,7 @@
 #include "handles.h"
 
 #include "../memory/block.h"
+#include "tracemalloc.h"
 
 enum { HANDLE_FLAGS = TFP_ALIGNED | TFP__SEPARABLE };
 
@@ -8,6 +9,7 @@ enum { HANDLE_FLAGS = TFP_ALIGNED | TFP__SEPARABLE };
 
 intptr_t tfp_py_take(tfp_block *block) {
     atomic_fetch_add(&block->state, FRESH_HANDLE);
+    tfp_py_track((intptr_t)block, tfp_block_size(block));
     return (intptr_t)block;
 }
 
@@ -29,6 +31,7 @@ static inline intptr_t quick_handle(int64_t size, unsigned flags) {
     }
     if (flags & TFP_ZEROED)
         memset(block + 1, 0, (size_t)size);
+    tfp_py_track((intptr_t)block, (size_t)size);
     return (intptr_t)block;
 }
 
@@ -68,7 +71,11 @@ intptr_t tfp_py_buffers(size_t size, unsigned flags) {
 
 intptr_t tfp_py_buffer_copy(size_t length, unsigned flags, uintptr_t address) {
     tfp_block *block;
-    return handle_or_status(tfp_buffer_from_bytes((void *)address, length, flags, &block), &block);
+    intptr_t handle =
+        handle_or_status(tfp_buffer_from_bytes((void *)address, length, flags, &block), &block);
+    if (handle > 0)
+        tfp_py_track(handle, sizeof(tfp_buffer) + length);
+    return handle;
 }
 
 intptr_t tfp_py_buffer_from_bytes(const char *bytes, int64_t length) {
@@ -98,9 +105,12 @@ static bool buffers_call_foreign_code(const tfp__extension *extension) {
     return false;
 }
 
-/* Whether going to `desired` releases the bytes in a way that can block. */
+/* Called before going to `desired`: whether that releases the bytes in a way that can block. */
 static bool ends_slowly(tfp_block *block, uint64_t desired) {
-    if ((desired & (TFP__EXTENDED | TFP__CLOSED | TFP__PINS)) != (TFP__EXTENDED | TFP__CLOSED))
+    if ((desired & (TFP__CLOSED | TFP__PINS)) != TFP__CLOSED)
+        return false;
+    tfp_py_untrack((intptr_t)block);
+    if (!(desired & TFP__EXTENDED))
         return false;
     const tfp__extension *extension = tfp__extension_of(block);
     if (extension->deallocator == buffers_finalize)
@@ -139,8 +149,11 @@ static int handle_end(tfp_block *block, ending what) {
 int tfp_py_drop(intptr_t handle) {
     tfp_block *block = (tfp_block *)handle;
     uint64_t state = atomic_load_explicit(&block->state, memory_order_acquire);
-    if (TFP__LIKELY(state == (TFP__REFERENCE | FRESH_HANDLE) && tfp__block_free_cached(block)))
-        return 0;
+    if (TFP__LIKELY(state == (TFP__REFERENCE | FRESH_HANDLE))) {
+        tfp_py_untrack(handle);
+        if (TFP__LIKELY(tfp__block_free_cached(block)))
+            return 0;
+    }
     return handle_end(block, END_HANDLE) == TFP_PY_UNPIN ? TFP_PY_UNPIN : 0;
 }
 
@@ -170,6 +183,7 @@ void tfp_py_unretain(intptr_t handle) {
 void tfp_py_disown(intptr_t handle) {
     tfp_block *block = (tfp_block *)handle;
     uint64_t state = atomic_load(&block->state);
+    tfp_py_untrack(handle);
     while (!(state & TFP__CLOSED) &&
            !tfp__block_transition(block, &state, state | TFP__DISOWNED | TFP__UNCOUNTED)) {
     }
@@ -192,6 +206,14 @@ bool tfp_py_unpin(intptr_t handle) {
 
 void tfp_py_unpin_slowly(intptr_t handle) {
     tfp_block_unpin((tfp_block *)handle);
+}
+
+uintptr_t tfp_py_block_deallocator(void) {
+    return (uintptr_t)tfp_block_release;
+}
+
+uintptr_t tfp_py_buffer_deallocator(void) {
+    return (uintptr_t)tfp_buffer_free_data;
 }
 
 uintptr_t tfp_py_data(intptr_t handle) {

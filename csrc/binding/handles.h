@@ -50,6 +50,10 @@ int64_t tfp_py_count(intptr_t handle);
 bool tfp_py_unpin(intptr_t handle);
 void tfp_py_unpin_slowly(intptr_t handle);
 
+/* The real addresses of tfp_block_release and tfp_buffer_free_data; cffi gives its wrappers'. */
+uintptr_t tfp_py_block_deallocator(void);
+uintptr_t tfp_py_buffer_deallocator(void);
+
 uintptr_t tfp_py_data(intptr_t handle); /* even after closing */
 size_t tfp_py_size(intptr_t handle);
 /* The address of an open block whose bytes last as long as the handle, and so need no pin; or 0. */

@@ -14,10 +14,10 @@ from tfptr.framework.buffer_data import (
     stated_by_length,
 )
 from tfptr.pointers.allocation import NO_RECLAIM, obtain
-from tfptr.pointers.arguments import MISSING, as_count, encode_text, wrong_type
+from tfptr.pointers.arguments import MISSING, as_count, as_flag, encode_text, wrong_type
 from tfptr.pointers.core import PointerCore
 from tfptr.pointers.fields import Field, NumberAccess, PointerAccess
-from tfptr.pointers.foreign import buffer_address, buffer_of
+from tfptr.pointers.foreign import buffer_address, buffer_of, is_scalar
 from tfptr.pointers.pointer import Pointer
 from tfptr.pointers.runtime import LONG_JOB, WORD, lib, without_gil
 from tfptr.pointers.scalars import UINT64
@@ -73,7 +73,7 @@ def _copy_to_buffer(contents: Any) -> int:
         address, _held = contents._access(0, size or not contents._share().sized)
     else:
         view = buffer_of(encode_text(contents) if isinstance(contents, str) else contents)
-        if view is None:
+        if view is None or is_scalar(view):
             raise wrong_type("the contents", "bytes, a text or a Pointer", contents)
         view = view if view.c_contiguous else memoryview(view.tobytes())
         address, size = buffer_address(view), view.nbytes
@@ -196,7 +196,7 @@ class DeleteDeallocator(TF_Buffer):
         """Deletes the buffer, and makes this cast null."""
         if self.referenceCount() >= 0:
             super().deallocate(deallocate)
-        elif deallocate and not self.isNull():
+        elif as_flag(deallocate, "the argument") and not self.isNull():
             element, memory = self._shared_access(0, self._size, True)
             release_element(memory, element)
             self.setNull()

@@ -21,14 +21,16 @@ from tfptr.pointers.lease import ADOPTED, CARRIED, FOREIGN, MALLOC, Lease
 from tfptr.pointers.memory import Memory
 from tfptr.pointers.pointer import Pointer
 from tfptr.pointers.raw import is_unset, retire
-from tfptr.pointers.runtime import ADDRESS_SPACE, LOCK, WORD, ffi, lib
+from tfptr.pointers.runtime import ADDRESS_SPACE, LOCK, WORD, ffi, lib, view_at
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from typing_extensions import Self
+
 FIELDS = Struct("PNP")
 _DEALLOCATOR_OFFSET = 2 * WORD.size
-_RUNTIME_FREE = int(ffi.cast("uintptr_t", ffi.addressof(lib, "tfp_buffer_free_data")))
+_RUNTIME_FREE = lib.tfp_py_buffer_deallocator()
 _LIBC_FREE = lib.tfp_py_libc_free()
 _FREED = "its buffer's deallocator has been run on it"
 
@@ -96,7 +98,12 @@ def release_data(function: FunctionPointer, data: Lease | None, address: int, le
     if memory is None:
         return False
     if entry == _RUNTIME_FREE:
-        return data.kind is CARRIED and address == data.start and retire(data, memory, int, _FREED)
+        if data.kind is not CARRIED or address != data.start:
+            return False
+        if pin := memory.keeper().pin:
+            lib.tfp_py_close(pin)  # its bytes now count as pinned, if a view still holds them
+        data.close(_FREED)
+        return True
     if data.kind in (FOREIGN, ADOPTED) or (data.kind is MALLOC and not python):
         if data.kind is MALLOC and address != data.start:
             return False
@@ -133,6 +140,7 @@ def link_data(memory: Memory, element: int) -> None:
             lease = stated_by_length(links.foreign_lease(holder, data), length)
         _surrender(link)
         memory.links[element] = (holder, lease)
+    del link  # outside the lock, since it may run a deallocator
 
 
 def stated_by_length(lease: Lease, length: int) -> Lease:
@@ -148,7 +156,7 @@ def stated_by_length(lease: Lease, length: int) -> Lease:
 def _surrender(link: Any) -> None:
     """C code has taken our copy out of the buffer, and with it the duty to free it."""
     if link and link[1].kind is CARRIED and link[1].memory is not None:
-        link[1].memory.finalizers = ()
+        link[1].memory.keeper().finalizers = ()
 
 
 def release_element(memory: Memory, element: int) -> None:
@@ -182,6 +190,11 @@ class BufferMemory(Memory):
         if len(self.elements) == 1:
             link_data(self, start)
 
+    def _bequeath(self) -> Self:
+        heir = super()._bequeath()
+        heir.elements = self.elements
+        return heir
+
     def linked_fields(self, address: int, size: int) -> list[int]:
         first = max(0, address - self.elements.start) // FIELDS.size
         last = -((self.elements.start - address - size) // FIELDS.size)
@@ -190,9 +203,7 @@ class BufferMemory(Memory):
         return super().linked_fields(address, size)
 
     def _filled(self, elements: range) -> list[int]:
-        fields = FIELDS.iter_unpack(
-            ADDRESS_SPACE[elements.start : max(elements.start, elements.stop)]
-        )
+        fields = FIELDS.iter_unpack(view_at(elements.start, len(elements) * FIELDS.size))
         return [element for element, each in zip(elements, fields, strict=True) if any(each)]
 
     def finalize(self) -> None:

@@ -11,8 +11,9 @@ from tfptr.pointers.arguments import as_count, wrong_type
 from tfptr.pointers.arrays import ArrayPointer
 from tfptr.pointers.core import COLD
 from tfptr.pointers.lease import WRAPPED, Lease
-from tfptr.pointers.memory import Memory
+from tfptr.pointers.memory import Memory, unless_exiting
 from tfptr.pointers.runtime import LOCK, LONG_JOB, lib, without_gil
+from tfptr.pointers.watchers import tell_tracers, tracers
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -64,7 +65,7 @@ class _Cycle(Lease):
     def __init__(self, arena: int) -> None:
         memory = Memory() if arena else None
         if memory is not None:
-            memory.finalizers = (partial(lib.tfp_py_arena_free, arena),)
+            memory.finalizers = (unless_exiting(lib.tfp_py_arena_free, arena),)
         super().__init__(WRAPPED, memory, 0, 0)
         self.arena = arena
         self.runs: dict[int, _Run] = {}  # by cell size
@@ -107,7 +108,7 @@ class Arena:
             pointer._handle = pointer._position = 0
             pointer._lease = cycle
             pointer._length = COLD
-            pointer._limit = pointer._capacity = latest_count
+            pointer._limit = pointer._capacity = latest_count  # type: ignore[assignment]
             try:
                 pointer._address = addresses.pop()
                 return pointer
@@ -128,10 +129,14 @@ class Arena:
                 run = cycle.runs.get(cell) or cycle.runs.setdefault(cell, _Run())
                 address = run.take(cycle, cell)
                 self._latest = (kind, elements, run.addresses, cycle)
+                if tracers or self._cycle is not cycle:  # another thread may have reset it since
+                    self._latest = _NOTHING_YET
             address = address or cycle.fetch(size)
         pointer = kind._over(cycle, address, elements)
         if not is_plain:
             pointer._initialize()
+        if tracers:
+            tell_tracers(pointer)
         return pointer
 
     def _current(self) -> tuple[_Cycle, Memory]:
@@ -151,9 +156,7 @@ class Arena:
         """Has `cleanup()` called once, newest first, when this cycle's memory is released."""
         if not callable(cleanup):
             raise wrong_type("the cleanup", "a callable", cleanup)
-        _, memory = self._current()
-        with LOCK:
-            memory.finalizers += (cleanup,)
+        self._current()[1].on_release(cleanup)
 
     def reset(self) -> None:
         """Makes every pointer allocated so far null, and releases their memory."""

@@ -53,6 +53,12 @@ def as_long(value: object, what: str) -> int:
     return number
 
 
+def as_flag(value: Any, what: str) -> bool:
+    if getattr(value, "ndim", 0) or value not in (True, False):
+        raise wrong_type(what, "True or False", value)
+    return bool(value)
+
+
 def as_span(total: int, offset: object, length: object) -> tuple[int, int]:
     """The (offset, length) of a bulk call, checked against an array of `total` elements."""
     if offset is None and length is None:
@@ -71,8 +77,22 @@ def as_index(value: object, length: int) -> int:
     return given % length
 
 
+def as_slice(key: slice, length: int) -> range:
+    try:
+        return range(length)[key]
+    except TypeError as error:
+        raise ArgumentTypeError(f"bad slice: {error}") from None
+    except ValueError as error:
+        raise ArgumentError(f"bad slice: {error}") from None
+
+
+def is_iterable(value: object) -> bool:
+    """False of classes and of NumPy's arrays of no dimensions, which only look iterable."""
+    return hasattr(type(value), "__iter__") and getattr(value, "ndim", 1) != 0
+
+
 def as_list(values: Any, what: str) -> list[Any]:
-    if isinstance(values, (str, bytes)) or not hasattr(values, "__iter__"):
+    if isinstance(values, (str, bytes)) or not is_iterable(values):
         raise wrong_type(what, "a list", values)
     return list(values)
 
@@ -81,15 +101,16 @@ def as_charset(charset: object) -> str:
     if not isinstance(charset, str):
         raise wrong_type("the charset", "a name such as 'UTF-8'", charset)
     try:
+        "".encode(charset)  # refuses codecs that are not for text, such as "hex"
         return codecs.lookup(charset).name
-    except LookupError:
+    except (LookupError, ValueError):
         raise ArgumentError(f"unknown charset {charset!r}") from None
 
 
-def encode_text(text: object, charset: object = "utf-8") -> bytes:
+def encode_text(text: object, charset: object = MISSING) -> bytes:
     if not isinstance(text, str):
         raise wrong_type("the text", "a str", text)
     try:
-        return text.encode(as_charset(charset))
-    except (UnicodeError, LookupError) as error:
+        return text.encode() if charset is MISSING else text.encode(as_charset(charset))
+    except UnicodeError as error:
         raise ArgumentError(str(error)) from None

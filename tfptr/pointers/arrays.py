@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfptr.errors import ArgumentError
 from tfptr.pointers.allocation import new_block
-from tfptr.pointers.arguments import as_count, as_index
+from tfptr.pointers.arguments import LONG_MAX, as_count, as_index, as_slice
 from tfptr.pointers.foreign import buffer_address
 from tfptr.pointers.lease import pinned_buffer
 from tfptr.pointers.pointer import Pointer
@@ -50,22 +50,15 @@ class ArrayPointer(Pointer):
         raise NotImplementedError
 
     def __len__(self) -> int:
-        return max(0, self._limit - self._position)
+        return min(max(0, self._limit - self._position), LONG_MAX)
 
     def _checked_length(self) -> int:
         if self.isNull():
             raise self._null_error()
         return len(self)
 
-    def _indices(self, key: slice) -> range:
-        try:
-            return range(self._checked_length())[key]
-        except (TypeError, ValueError) as error:
-            self._checked_length()
-            raise ArgumentError(f"bad slice: {error}") from None
-
     def _slice(self, key: slice) -> Self:
-        indices = self._indices(key)
+        indices = as_slice(key, self._checked_length())
         if indices.step != 1:
             raise ArgumentError("a pointer cannot skip elements; slice p.numpy() for a step")
         address, _ = self._shared_access(indices.start * self._size, len(indices) * self._size)
@@ -81,7 +74,10 @@ class ArrayPointer(Pointer):
 
     def _set_item(self, key: object, value: Any) -> None:
         if isinstance(key, slice):
-            self._set_slice(self._indices(key), value)
+            indices = as_slice(key, self._checked_length())
+            reach = max(indices[0], indices[-1]) + 1 if indices else 0
+            self._access(0, reach * self._size, True)  # before a value is repeated that often
+            self._set_slice(indices, value)
         else:
             self._set_element(as_index(key, self._checked_length()), value)
 

@@ -100,7 +100,10 @@ class PointerCore:
         if source is None:
             self._bind(NULL_LEASE, 0)
             return
-        self._bind(source._share(), source._address, source._capacity)
+        self._lease = source._share()
+        self._handle = 0
+        self._length = COLD
+        self._address, self._capacity = source._address, source._capacity
         self._position, self._limit = source._position, source._limit
 
     # ---- Sharing ----
@@ -233,7 +236,7 @@ class PointerCore:
         if not lease.start <= address <= lease.end:
             if lease.sized:
                 raise self._bounds_error(lease, address, 0)
-            lease = links.foreign_lease(memory, address)
+            lease = links.foreign_lease(memory, checked_end(address, 0))
         return address, lease.link(memory)
 
     def _store(self, offset: int, pointer: object, expected: type[PointerCore]) -> None:

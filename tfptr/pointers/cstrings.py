@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from _thread import _local
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import ref
 
 from tfptr.errors import NullPointerError
 from tfptr.pointers.arguments import as_count, as_integer, wrong_type
@@ -149,26 +150,42 @@ class CStrings(TextPointer):
     @staticmethod
     def strtok(string: S | None, separators: CStrings, /) -> S | None:
         """The next token, cut out in place; pass None to go on with this thread's last string."""
-        import re
-
-        rest: Any = getattr(_tokenizer, "rest", None) if string is None else _checked(string)
+        rest: Any = _unread() if string is None else _checked(string)
         stops = _text(separators)
         if rest is None:
             return None
-        size = rest._room()
-        address, _held = rest._shared_access(0, size, True)
-        outside = b"[^\\0" + re.escape(stops) + b"]"
-        pattern = b"(?:(?!\\0|" + outside + b")[\\s\\S])*(" + outside + b"*)([\\s\\S]?)"
-        found: Any = re.match(
-            pattern, rest._over(rest._share(), address, size).asByteBuffer()[:size]
-        )
-        if not found[2]:
-            rest._terminated_length()
-        _tokenizer.rest = (
-            None if found[2] == b"\0" else rest._over(rest._share(), address + found.end())
-        )
-        if not found[1]:
+        rest._access(0, 0, True)
+        start, end, is_last = _next_token(rest, stops)
+        unread: Any = None if is_last else _at(rest, end + 1)
+        # Held weakly, or an unfinished string could not be freed.
+        _tokenizer.unread = unread and (type(unread), ref(unread._lease), unread._address)
+        if start == end:
             return None
-        rest._write(b"\0", found.end(1))
-        token: S | None = _at(rest, found.start(1))
+        rest._write(b"\0", end)
+        token: S | None = _at(rest, start)
         return token
+
+
+def _unread() -> CStrings | None:
+    state = getattr(_tokenizer, "unread", None)
+    if state is None:
+        return None
+    kind, reference, address = state
+    if (lease := reference()) is None:
+        _tokenizer.unread = None
+        raise NullPointerError("the string that strtok was reading has been freed")
+    rest: CStrings = kind._over(lease, address)
+    return rest
+
+
+def _next_token(string: CStrings, stops: bytes) -> tuple[int, int, bool]:
+    """Where it starts and ends, and whether the string ends there. A long string is read only as
+    far as needed, so that cutting it all up takes linear time."""
+    most = 64
+    while True:
+        text = _text(string, most)
+        start = len(text) - len(text.lstrip(stops))
+        end = start + _span_outside(text[start:], stops)
+        if end < most:
+            return start, end, end == len(text)
+        most *= 4

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from tfptr.errors import ArgumentError, ArgumentTypeError
 from tfptr.pointers.arguments import as_count
 from tfptr.pointers.core import as_pointer
-from tfptr.pointers.foreign import keep_library
+from tfptr.pointers.foreign import call_deallocator, keep_library
 from tfptr.pointers.lease import BORROWED, NULL_LEASE, Lease
 from tfptr.pointers.memory import Memory
-from tfptr.pointers.runtime import ffi
 
 if TYPE_CHECKING:
     from weakref import ref
@@ -112,7 +111,7 @@ class NativeDeallocator(_CountingDeallocator):
     def _free(self) -> None:
         if self._call:
             owner, function = self._call.pop()
-            ffi.cast("void (*)(void *)", function)(ffi.cast("void *", owner))
+            call_deallocator(None, function, owner)
 
     def __repr__(self) -> str:
         owner, function = self._addresses()

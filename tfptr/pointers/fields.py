@@ -64,6 +64,19 @@ class NumberAccess(Access):
         address, _held = pointer._access(offset, size, True)
         ADDRESS_SPACE[address : address + size] = self.scalar.pack(value)
 
+    def accessor(self, offset: int) -> Callable[..., Any]:
+        size, unpack_from, pack = self.scalar.size, self.scalar.unpack_from, self.scalar.pack
+
+        def access(pointer: Any, value: Any = MISSING, /) -> Any:  # both of the above, spelled out
+            if value is MISSING:
+                address, _held = pointer._access(offset, size)
+                return unpack_from(ADDRESS_SPACE, address)[0]
+            address, _held = pointer._access(offset, size, True)
+            ADDRESS_SPACE[address : address + size] = pack(value)
+            return pointer
+
+        return access
+
 
 class CffiAccess(Access):
     """Bit fields, long double and complex numbers, which cffi knows how to convert."""

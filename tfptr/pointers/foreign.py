@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from tfptr.errors import ArgumentError, ArgumentTypeError
+from tfptr.errors import ArgumentError, ArgumentTypeError, Error
 from tfptr.pointers.arguments import as_integer, is_integer, wrong_type
 from tfptr.pointers.lease import WRAPPED, Lease
 from tfptr.pointers.memory import Memory
@@ -18,6 +17,10 @@ if TYPE_CHECKING:
 
 _CTYPES_POINTERS = (ctypes.c_void_p, ctypes.c_char_p, ctypes._Pointer)
 _CTYPES_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
+_PYTHON_API: int = ctypes._FUNCFLAG_PYTHONAPI  # type: ignore[attr-defined]
+_DEALLOCATOR_WITH_GIL = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
+
+_kept: set[int] = set()
 
 
 def is_c_pointer(value: object) -> bool:
@@ -40,21 +43,36 @@ def c_extent(value: Any) -> tuple[int, int | None]:
     raise wrong_type("the address", "an integer, or a cffi or ctypes pointer", value)
 
 
-def c_function(value: Any) -> tuple[int, Any] | None:
-    """The address of a cffi or ctypes function, and its cffi type if it has one."""
+def c_function(value: Any) -> tuple[int, int | None] | None:
+    """The address of a cffi or ctypes function, and the number of its parameters if it is known."""
     if isinstance(getattr(value, "__self__", None), type(lib)):
         value = ffi.addressof(value.__self__, value.__name__)
     if isinstance(value, ffi.CData) and ffi.typeof(value).kind == "function":
-        return int(ffi.cast("uintptr_t", value)), ffi.typeof(value)
+        return int(ffi.cast("uintptr_t", value)), len(ffi.typeof(value).args)
     if isinstance(value, _CTYPES_FUNCTION):
-        return ctypes.c_void_p.from_buffer(value).value or 0, None
+        parameters = None if value.argtypes is None else len(value.argtypes)
+        return ctypes.c_void_p.from_buffer(value).value or 0, parameters
     return None
 
 
-@cache
+def needs_gil(function: Any) -> bool:
+    """True of the interpreter's own functions, such as `ctypes.pythonapi.PyMem_Free`."""
+    return isinstance(function, _CTYPES_FUNCTION) and bool(function._flags_ & _PYTHON_API)
+
+
+def call_deallocator(function: object, entry: int, address: int) -> None:
+    """Calls `void f(void *)`, whatever types `function` was declared with."""
+    if needs_gil(function):
+        _DEALLOCATOR_WITH_GIL(entry)(address)
+    else:
+        ffi.cast("void (*)(void *)", entry)(ffi.cast("void *", address))
+
+
 def keep_library(code: int) -> bool:
     """Keeps the library with this function loaded. False for a callback, which is in none."""
-    return bool(lib.tfp_py_keep_library(code))
+    if code not in _kept and lib.tfp_py_keep_library(code):
+        _kept.add(code)
+    return code in _kept
 
 
 def buffer_of(source: Any) -> memoryview | None:
@@ -62,9 +80,11 @@ def buffer_of(source: Any) -> memoryview | None:
     try:
         return memoryview(source)
     except TypeError:
-        if not hasattr(source, "__dlpack__"):
+        if isinstance(source, type) or not hasattr(source, "__dlpack__"):
             return None
-    except ValueError as error:
+    except Error:
+        raise
+    except (ValueError, BufferError) as error:
         raise ArgumentError(f"cannot use this {type(source).__name__}'s memory: {error}") from None
     import numpy
 
@@ -81,6 +101,11 @@ def holds(view: memoryview, scalar: Scalar) -> bool:
     return view.itemsize == scalar.size and kind_of_format(view.format) == scalar.kind
 
 
+def is_scalar(view: memoryview) -> bool:
+    """A NumPy number, which has a buffer but is meant as a value."""
+    return not view.ndim and view.readonly
+
+
 def is_untyped(view: memoryview) -> bool:
     """Plain bytes, as from mmap or bytearray, and not an array whose dtype is bytes."""
     return view.format in ("B", "b") and not hasattr(view.obj, "dtype")
@@ -94,7 +119,7 @@ def buffer_address(view: memoryview) -> int:
 
 def wrap_buffer(view: memoryview, name: str, size: int, scalar: Scalar | None) -> Lease:
     """A lease on a buffer's own memory, for pointers of class `name` and element `size`."""
-    if "O" in view.format.split(":")[0] or ":O" in view.format:
+    if "O" in "".join(view.format.split(":")[::2]):  # between colons are the names of fields
         raise ArgumentTypeError(f"a {name} cannot point to an array of Python objects")
     if scalar is not None and not holds(view, scalar) and not is_untyped(view):
         found = getattr(view.obj, "dtype", f"format {view.format!r}")

@@ -9,7 +9,7 @@ from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError, Ran
 from tfptr.pointers.arguments import as_integer, is_integer, wrong_type
 from tfptr.pointers.c_types import as_ctype, pointer_class_for, scalar_for
 from tfptr.pointers.core import PointerCore
-from tfptr.pointers.foreign import c_function, keep_library
+from tfptr.pointers.foreign import c_function, keep_library, needs_gil
 from tfptr.pointers.lease import FOREIGN
 from tfptr.pointers.opaque import Opaque
 from tfptr.pointers.runtime import ffi
@@ -85,12 +85,14 @@ class FunctionPointer(Opaque):
             value._code()
         return cls._over(value._share(), value._address)
 
-    def _wrap_c(self, function: object, address: int, ctype: Any) -> None:
+    def _wrap_c(self, function: object, address: int, parameters: int | None) -> None:
         if not address:
             raise NullPointerError("the C function is a null pointer")
         expected = self._signature
-        if ctype is not None and expected is not None and len(ctype.args) > len(expected.args):
-            raise ArgumentTypeError(f"expected a function {expected.cname}, not {ctype.cname}")
+        if parameters and expected is not None and parameters > len(expected.args):
+            raise ArgumentTypeError(f"expected {expected.cname}, not {parameters} parameters")
+        if needs_gil(function):
+            raise ArgumentTypeError("this C function needs the GIL; wrap it in a Python function")
         keep_library(address)
         self._create(Code(None, function), address)
 

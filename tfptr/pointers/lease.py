@@ -6,7 +6,7 @@ from ctypes import c_char
 from typing import TYPE_CHECKING, Any, Optional
 from weakref import ref
 
-from tfptr.pointers.runtime import ffi, lib
+from tfptr.pointers.runtime import LOCK, ffi, lib
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -21,9 +21,13 @@ FOREIGN = "foreign"  # a C library's memory: only a deallocator that is run on i
 ADOPTED = "adopted"  # the same, and close()
 MALLOC = "malloc"  # Pointer.free
 CARRIED = "carried"  # the data of a TF_Buffer that tfptr made: its deallocator
+TAKEN = "taken"  # the pointer that adopted it
 
 # These have no owner to pin against, so whichever alias frees them ends them for all.
-OWNERLESS = (FOREIGN, ADOPTED, MALLOC, CARRIED)
+OWNERLESS = (FOREIGN, ADOPTED, MALLOC, CARRIED, TAKEN)
+
+# Nothing will free these, so they can be given a deallocator.
+UNCLAIMED = (FOREIGN, ADOPTED, MALLOC)
 
 _CHAR_POINTER = ffi.typeof("char *")
 
@@ -35,16 +39,19 @@ class _Anchor(c_char * (1 << 62)):  # type: ignore[misc]
     __slots__ = ("memory",)
 
 
+_anchor_at, _from_buffer, _buffer = _Anchor.from_address, ffi.from_buffer, ffi.buffer
+
+
 def pinned_pointer(ctype: Any, memory: Memory, address: int) -> Any:
     """A cffi pointer that keeps `memory` alive."""
-    anchor = _Anchor.from_address(address)
+    anchor = _anchor_at(address)
     anchor.memory = memory
-    return ffi.from_buffer(ctype, anchor)
+    return _from_buffer(ctype, anchor)
 
 
 def pinned_buffer(memory: Memory, address: int, size: int) -> Any:
     """A writable buffer that keeps `memory` alive."""
-    return ffi.buffer(pinned_pointer(_CHAR_POINTER, memory, address), size)
+    return _buffer(pinned_pointer(_CHAR_POINTER, memory, address), size)
 
 
 class Lease:
@@ -104,13 +111,17 @@ class Lease:
 
     def annotate(self) -> Notes:
         if self.notes is None:
-            self.notes = Notes()
+            notes = Notes()
+            with LOCK:
+                self.notes = self.notes or notes
         return self.notes
 
     def add_dependent(self, dependent: Any) -> None:
         """Has `dependent._revoke()` called when this lease ends, or now if it has."""
         if self.dependents is None:
-            self.dependents = {}
+            with LOCK:
+                if self.dependents is None:
+                    self.dependents = {}
         self.dependents[id(dependent)] = ref(dependent)
         if self.memory is None:
             dependent._revoke()
@@ -143,7 +154,9 @@ class Lease:
         buffer = self._buffer
         if buffer is None or not self.sized:
             buffer = pinned_buffer(memory, self.start, self.end - self.start)
-            self._buffer = buffer = memoryview(buffer).toreadonly() if self.readonly else buffer
+            if self.readonly:  # not kept, since threads must not share a memoryview
+                return memoryview(buffer).toreadonly()
+            self._buffer = buffer
             if self.memory is None:
                 self._buffer = None
         return buffer

@@ -8,7 +8,7 @@ from weakref import ref
 
 from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError, RangeError
 from tfptr.pointers.allocation import NO_RECLAIM, obtain
-from tfptr.pointers.arguments import MISSING, as_count, wrong_type
+from tfptr.pointers.arguments import MISSING, as_count, as_flag, wrong_type
 from tfptr.pointers.background import BackgroundMemory, courier
 from tfptr.pointers.core import PointerCore, as_pointer, checked_end
 from tfptr.pointers.deallocators import (
@@ -18,10 +18,11 @@ from tfptr.pointers.deallocators import (
     _CountingDeallocator,
     detach_cast,
 )
-from tfptr.pointers.foreign import c_extent, c_function, keep_library
-from tfptr.pointers.lease import ADOPTED, CARRIED, FOREIGN, MALLOC, OWNED, WRAPPED, Lease
+from tfptr.pointers.foreign import c_extent, c_function, call_deallocator, keep_library, needs_gil
+from tfptr.pointers.lease import ADOPTED, OWNED, TAKEN, UNCLAIMED, WRAPPED, Lease
 from tfptr.pointers.memory import Memory, unpin_slowly
-from tfptr.pointers.runtime import LOCK, ffi, lib
+from tfptr.pointers.raw import allowed_to_free, retire
+from tfptr.pointers.runtime import lib
 from tfptr.pointers.watchers import announce, leave_scopes, listening, scopes_of
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ P = TypeVar("P", bound="PointerLifetime")
 _release = lib.tfp_py_release
 _close = lib.tfp_py_close
 CLOSED: int = lib.TFP_PY_CLOSED
-_RUNTIME_DEALLOCATOR = int(ffi.cast("uintptr_t", ffi.addressof(lib, "tfp_block_release")))
+_RUNTIME_DEALLOCATOR = lib.tfp_py_block_deallocator()
 
 
 class PointerLifetime(PointerCore):
@@ -113,7 +114,7 @@ class PointerLifetime(PointerCore):
         `deallocate(False)` disowns it instead: it leaves the accounting, and dropping it no longer
         frees it. Use that when C code takes the memory over.
         """
-        if deallocate:
+        if deallocate is True or as_flag(deallocate, "the argument"):
             self._end(_close)
         elif self._handle:
             self._share().annotate().disowned = True
@@ -137,6 +138,7 @@ class PointerLifetime(PointerCore):
         or freed. If this call raises, the memory is still yours.
         """
         start, known_size, parent = _adoptable(address)
+        background = as_flag(background, "background")
         if count is not None:
             size = as_count(count, "the count") * cls._size
         else:
@@ -150,17 +152,23 @@ class PointerLifetime(PointerCore):
         if deallocator is None:
             return pointer
 
-        function, finalizer = _deallocation(deallocator, start)
-        if isinstance(address, PointerCore) and address._share().kind is MALLOC:
-            lease.annotate().on_close = (address._share().close,)
-        elif isinstance(parent, Memory):
+        source = address._held() if isinstance(address, PointerCore) else None
+        if source is not None and source[0].kind not in UNCLAIMED:
             raise ArgumentError("this memory already has an owner, which will free it")
-        if background and finalizer:
+        function, finalizer = _deallocation(deallocator, start)
+        c_frees = function if source is None else 0
+        if source is not None:
+            # The source's casts and views are still about: it must end, and they must go, first.
+            release = allowed_to_free(source[0], finalizer)
+            finalizer = partial(retire, *source, release, "the pointer that adopted it has gone")
+        if background and not c_frees:
             courier.start()
         lease.memory = memory = (BackgroundMemory if background else Memory)(0, parent)
-        pointer._count(lease, memory, size, function, lib.TFP_BACKGROUND if background else 0)
+        pointer._count(lease, memory, size, c_frees, lib.TFP_BACKGROUND if background else 0)
         lease.annotate().native_deallocator = function
-        memory.finalizers = (finalizer,) if finalizer else ()
+        memory.finalizers = () if c_frees else (finalizer,)
+        if source is not None:
+            source[0].kind = TAKEN
         if listening:
             announce(pointer)
         return pointer
@@ -194,26 +202,29 @@ class PointerLifetime(PointerCore):
             raise wrong_type("the deallocator", "an object with deallocate()", deallocator)
         original, memory = self._held()
         lease, was_owner = original, bool(original.handle)
-        if not was_owner:
-            if lease.kind not in (FOREIGN, ADOPTED, MALLOC):
-                memory = Memory(0, memory)
-                lease = lease.borrow(memory)
-                memory.links = memory.parent.links  # type: ignore[attr-defined]
-            size = min(self._capacity * self._size, lease.end - lease.start)
-            self._count(lease, memory, size)
-            self._lease = lease
-            self._revoke()
-
         free: Callable[[], object] = deallocator.deallocate
         cast: object = deallocator
         if isinstance(deallocator, _CountingDeallocator):
             if deallocator._owner is not None:
-                return self  # it is already some pointer's, and runs when that one's memory goes
-            deallocator._owner = ref(self)  # type: ignore[arg-type]
+                owner = deallocator._pointer()
+                if owner is None or owner._share() is not original:
+                    raise ArgumentError("this deallocator already belongs to another pointer")
+                return self
             free, cast = deallocator._free, getattr(deallocator, "_target", None)
+        free = allowed_to_free(original, free)
+        if not was_owner:
+            if lease.kind not in UNCLAIMED:
+                inner, memory = memory, Memory(0, memory)
+                lease = lease.borrow(memory)
+                memory.links, memory.payload = inner.links, inner.payload
+            size = min(self._capacity * self._size, lease.end - lease.start)
+            self._count(lease, memory, size)
+            self._lease = lease
+            self._revoke()
+        if isinstance(deallocator, _CountingDeallocator):
+            deallocator._owner = ref(self)  # type: ignore[arg-type]
         detached = detach_cast(cast, original, memory)
-        with LOCK:
-            memory.finalizers += (detached.close, free) if detached else (free,)
+        memory.on_release(*((detached.close, free) if detached else (free,)))
         lease.annotate().deallocator = deallocator
         if listening and not was_owner:
             announce(self)
@@ -241,27 +252,26 @@ def _adoptable(source: object) -> tuple[int, int | None, object]:
         lease, memory = source._held()
         address = source._stored()[0]
         size = lease.end - address if lease.sized else None
-        has_owner = lease.kind is CARRIED or lease.kind not in (FOREIGN, ADOPTED, MALLOC)
-        return address, size, memory if has_owner else (memory,)
+        return address, size, memory
     if source is None or not (extent := c_extent(source))[0]:
         raise NullPointerError("cannot adopt a null pointer")
     return *extent, source
 
 
-def _deallocation(deallocator: Any, address: int) -> tuple[int, Callable[[], object] | None]:
-    """How to free `address`: a function for C to call, or else one for Python."""
+def _deallocation(deallocator: Any, address: int) -> tuple[int, Callable[[], object]]:
+    """How to free `address`: a function that C may call, if there is one, and one for Python."""
     native = c_function(deallocator)
     if native is None:
         if not callable(deallocator):
             raise wrong_type("the deallocator", "a C function or a callable", deallocator)
         return 0, partial(deallocator, address)
-    function, ctype = native
+    function, parameters = native
     if not function:
         raise NullPointerError("the deallocator is a null function pointer")
-    if ctype is not None and len(ctype.args) != 1:
-        raise ArgumentTypeError(f"the deallocator must take one pointer, but is {ctype.cname}")
-    if keep_library(function):
-        return function, None
+    if parameters not in (None, 1):
+        raise ArgumentTypeError(
+            f"the deallocator must take one pointer, not {parameters} arguments"
+        )
+    call = partial(call_deallocator, deallocator, function, address)
     # A callback is Python code underneath, so it must stay alive and stay off C threads.
-    call = ffi.cast("void (*)(void *)", function)
-    return 0, lambda: (deallocator, call(ffi.cast("void *", address)))
+    return function if keep_library(function) and not needs_gil(deallocator) else 0, call

@@ -22,7 +22,11 @@ def rehomed(link: Link, source: Memory | None, target: Memory) -> Link:
     if hold is None:
         hold, lease = source, lease.borrow(source)
     pointee = lease.memory
-    if pointee is target or (pointee and pointee.links is target.links and pointee.is_neighbour()):
+    if pointee is target or (
+        pointee
+        and pointee.links is target.links
+        and (pointee.is_neighbour() or target.parent is pointee)
+    ):
         return None, lease.borrow(None)
     return hold, lease
 

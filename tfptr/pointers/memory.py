@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from gc import is_finalized
+from sys import is_finalizing
 from typing import TYPE_CHECKING, Any
 
-from tfptr.pointers.runtime import lib, without_gil
+from tfptr.pointers.runtime import LOCK, lib, without_gil
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+    from typing_extensions import Self
 
     from tfptr.pointers.lease import Link
 
@@ -22,12 +25,14 @@ class Memory:
     its `Lease`. The last holder to go runs the finalizers, newest first, and then unpins the block.
     """
 
-    __slots__ = ("finalizers", "links", "parent", "payload", "pin")
+    # `heir` is set only by the cycle collector: see `_bequeath`.
+    __slots__ = ("finalizers", "heir", "links", "parent", "payload", "pin")
 
     _always_finalize = False
 
     # Class attributes, because module globals may be gone when the interpreter drops the last one.
     _collector_called = staticmethod(is_finalized)
+    _exiting = staticmethod(is_finalizing)
     _unpin = staticmethod(lib.tfp_py_unpin)
     _unpin_slowly = staticmethod(unpin_slowly)
 
@@ -39,28 +44,55 @@ class Memory:
         self.payload: Any = None  # the Python side of an opaque object
 
     def __del__(self) -> None:
+        must_wait = self._collector_called(self) and not hasattr(self, "heir")
         try:
-            if self.finalizers or self._always_finalize:
+            # At exit they cannot wait: by the next collection, what they call has been torn down.
+            if (self.finalizers or self._always_finalize) and (not must_wait or self._exiting()):
                 self.finalize()
         finally:
-            pin, self.pin = self.pin, 0
-            if pin and self._collector_called(self):
-                # Other finalizers in the same garbage may still read a view. A new object is not
-                # part of that garbage, so it goes only when this one is really torn down.
-                self.parent = (self.parent, Memory(pin))
-            elif pin and self._unpin(pin):
-                self._unpin_slowly(pin)
+            if must_wait:
+                self._bequeath()
+            elif pin := self.pin:
+                self.pin = 0
+                if self._unpin(pin):
+                    self._unpin_slowly(pin)
+
+    def _bequeath(self) -> Self:
+        """The collector finalizes a whole cycle before it frees any of it, so another `__del__` may
+        yet read a view, or keep one. A new object is no part of that garbage: it takes over the
+        duties, and goes only when this one is really torn down."""
+        heir = object.__new__(type(self))
+        heir.pin, heir.finalizers = self.pin, self.finalizers
+        heir.heir = heir.payload = None
+        runs_code = (
+            self.finalizers or self._always_finalize or (self.pin and self.parent is not None)
+        )
+        heir.links, heir.parent = (self.links, self.parent) if runs_code else ({}, None)
+        self.pin, self.finalizers = 0, ()
+        self.heir: Memory | None = heir
+        return heir
+
+    def keeper(self) -> Memory:
+        """The object that now has this one's pin and finalizers."""
+        return getattr(self, "heir", None) or self
+
+    def on_release(self, *finalizers: Callable[[], object]) -> None:
+        """Adds finalizers to a Memory that others may be using. The last runs first."""
+        with LOCK:
+            self.keeper().finalizers += finalizers
 
     def finalize(self) -> None:
         """Runs every finalizer once. What they raise ends in `sys.unraisablehook`."""
-        finalizers, self.finalizers = self.finalizers, ()
         failure = None
-        for finalizer in reversed(finalizers):
-            try:
-                finalizer()
-            except BaseException as error:
-                error.__context__ = error.__context__ or failure
-                failure = error
+        while finalizers := self.finalizers:
+            self.finalizers = ()
+            for finalizer in finalizers[::-1]:
+                try:
+                    finalizer()
+                except BaseException as error:
+                    if error is not failure:
+                        error.__context__ = error.__context__ or failure
+                    failure = error
         if failure is not None:
             try:
                 raise failure
@@ -69,7 +101,8 @@ class Memory:
 
     def abandon(self) -> None:
         """Gives the bytes, and all that they point to, to C code for good."""
-        self.pin, self.finalizers = 0, ()
+        keeper = self.keeper()
+        keeper.pin, keeper.finalizers = 0, ()
         _abandoned.append(self)
 
     def neighbour(self) -> Memory:
@@ -90,6 +123,13 @@ class Memory:
         if size < len(links):
             return [field for field in range(address, address + size) if field in links]
         return [field for field in list(links) if address <= field < address + size]
+
+
+def unless_exiting(free: Callable[[int], object], address: int) -> Callable[[], object]:
+    """A finalizer that only returns memory. At exit it leaves that to the system, so that every
+    `__del__` still finds its views valid."""
+    exiting = is_finalizing
+    return lambda: exiting() or free(address)
 
 
 _abandoned: list[Memory] = []

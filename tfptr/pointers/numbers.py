@@ -5,11 +5,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, overload
 
 from tfptr.errors import ArgumentError, ArgumentTypeError, ReadOnlyError
-from tfptr.pointers.arguments import MISSING, as_integer, as_span, is_integer, wrong_type
+from tfptr.pointers.arguments import (
+    MISSING,
+    as_integer,
+    as_span,
+    is_integer,
+    is_iterable,
+    wrong_type,
+)
 from tfptr.pointers.arrays import ArrayPointer
 from tfptr.pointers.core import COLD, PointerCore
 from tfptr.pointers.foreign import MismatchError, buffer_address, buffer_of, holds, is_untyped
-from tfptr.pointers.runtime import ADDRESS_SPACE, LONG_JOB, lib, move_bytes
+from tfptr.pointers.runtime import ADDRESS_SPACE, LONG_JOB, lib, move_bytes, read_bytes, view_at
 from tfptr.pointers.watchers import announce, listening
 
 if TYPE_CHECKING:
@@ -79,7 +86,7 @@ class NumberPointer(ArrayPointer, Generic[T]):
             if allocator is not None:
                 raise ArgumentError("allocator= is for new memory, but this pointer shares memory")
         else:
-            self._construct_copy(source if hasattr(source, "__iter__") else [source], allocator)
+            self._construct_copy(source if is_iterable(source) else [source], allocator)
 
     def _construct_text(self, text: str, more: tuple[Any, ...], allocator: object) -> None:
         raise ArgumentTypeError(f"a {type(self).__name__} cannot hold text")
@@ -109,13 +116,6 @@ class NumberPointer(ArrayPointer, Generic[T]):
     def _pack(self, value: object) -> bytes:
         return self._scalar.pack(value)
 
-    def _note_use(self) -> None:
-        uses = self._length
-        if uses < -1:
-            self._length = uses + 1
-        elif uses == -1:
-            self._view_items()
-
     def _view_items(self) -> None:
         position, limit, lease = self._position, self._limit, self._share()
         memory, offset = lease.memory, self._address - lease.start + position * self._size
@@ -131,14 +131,20 @@ class NumberPointer(ArrayPointer, Generic[T]):
     def _element(self, index: int) -> Any:
         size = self._size
         address, _held = self._access(index * size, size)
-        self._note_use()
+        if (uses := self._length) < -1:
+            self._length = uses + 1
+        elif uses == -1:
+            self._view_items()
         return self._scalar.unpack_from(ADDRESS_SPACE, address)[0]
 
     def _set_element(self, index: int, value: Any) -> None:
         size = self._size
         address, _held = self._access(index * size, size, True)
         ADDRESS_SPACE[address : address + size] = self._pack(value)
-        self._note_use()
+        if (uses := self._length) < -1:
+            self._length = uses + 1
+        elif uses == -1:
+            self._view_items()
 
     @overload
     def get(self, index: SupportsIndex = 0, /) -> T: ...  # type: ignore[overload-overlap]
@@ -242,7 +248,7 @@ class NumberPointer(ArrayPointer, Generic[T]):
             return False
         if getattr(value, "ndim", 1) == 0:
             return False
-        return hasattr(value, "__iter__") or buffer_of(value) is not None
+        return is_iterable(value) or buffer_of(value) is not None
 
     def _encode(self, values: Any, offset: object = None, length: object = None) -> Any:
         """Some of `values` as the bytes of this pointer's elements, with no copy if they are."""
@@ -282,9 +288,7 @@ class NumberPointer(ArrayPointer, Generic[T]):
 
     def _read_list(self, count: int) -> list[Any]:
         address, _held = self._access(0, count * self._size)
-        return (
-            ADDRESS_SPACE[address : address + count * self._size].cast(self._scalar.code).tolist()
-        )
+        return view_at(address, count * self._size).cast(self._scalar.code).tolist()
 
     def _get_array(self, array: Any, offset: object, length: object) -> Self:
         if isinstance(array, list):
@@ -305,12 +309,12 @@ class NumberPointer(ArrayPointer, Generic[T]):
             import numpy
 
             target = numpy.asarray(view)
-            source = numpy.frombuffer(ADDRESS_SPACE[address : address + size], target.dtype)
-            target.flat[start : start + count] = source.copy()
+            source = numpy.frombuffer(read_bytes(address, size), target.dtype)
+            target.flat[start : start + count] = source
         elif size >= LONG_JOB:
             move_bytes(buffer_address(view) + first, address, size)
         elif size:
-            view.cast("B")[first : first + size] = ADDRESS_SPACE[address : address + size]
+            view.cast("B")[first : first + size] = view_at(address, size)
         return self
 
     def _set_slice(self, indices: range, values: Any) -> None:
@@ -325,10 +329,11 @@ class NumberPointer(ArrayPointer, Generic[T]):
         if indices.step == 1:
             self._write(data, indices.start * size)
         elif indices:
-            self._access(0, len(self) * size, True)
-            stop = indices.stop if indices.stop >= 0 else None
-            typed = memoryview(bytes(data)).cast(self._scalar.code)
-            self.asBuffer()[indices.start : stop : indices.step] = typed
+            reach = (max(indices[0], indices[-1]) + 1) * size
+            address, _held = self._access(0, reach, True)
+            stop, code = indices.stop if indices.stop >= 0 else None, self._scalar.code
+            typed = memoryview(bytes(data)).cast(code)
+            view_at(address, reach).cast(code)[indices.start : stop : indices.step] = typed
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return self._reduce_by_value(protocol)

@@ -6,14 +6,22 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from tfptr.errors import ArgumentTypeError
 from tfptr.pointers import background, deallocators, raw, settings
-from tfptr.pointers.arguments import MISSING, as_count, as_integer, as_long, wrong_type
+from tfptr.pointers.arguments import LONG_MAX, as_count, as_integer, as_long, wrong_type
 from tfptr.pointers.core import PointerCore, as_pointer, checked_end
-from tfptr.pointers.foreign import buffer_address, buffer_of, c_extent, is_c_pointer, wrap_buffer
+from tfptr.pointers.foreign import (
+    buffer_address,
+    buffer_of,
+    c_extent,
+    is_c_pointer,
+    is_scalar,
+    wrap_buffer,
+)
 from tfptr.pointers.lease import FOREIGN, WRAPPED, Lease
 from tfptr.pointers.lifetime import PointerLifetime
 from tfptr.pointers.memory import Memory
 from tfptr.pointers.runtime import WORD, compare_bytes, find_byte, lib
 from tfptr.pointers.views import PointerViews
+from tfptr.pointers.watchers import tell_tracers
 
 if TYPE_CHECKING:
     from typing import SupportsIndex
@@ -51,7 +59,7 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
             self._cast(source)
         elif is_c_pointer(source):
             self._point_at_c(source)
-        elif (view := buffer_of(source)) is not None and view.ndim + (self._scalar is None):
+        elif (view := buffer_of(source)) is not None and not is_scalar(view):
             lease = wrap_buffer(view, type(self).__name__, self._size, self._scalar)
             self._bind(lease, lease.start, view.nbytes // self._size)
         else:
@@ -73,7 +81,7 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
         """The size of one element, of `p.sizeof()` or of `Pointer.sizeof(SomeClass)`."""
         if kind is None and isinstance(self, Pointer):
             return self._size
-        chosen = as_pointer_class(kind or self)
+        chosen = as_pointer_class(self if kind is None else kind)
         return WORD.size if chosen is Pointer else chosen._size
 
     def offsetof(self: Pointer | type[Pointer], *arguments: Any) -> int:
@@ -97,6 +105,12 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
     def getPointer(self, first: Any = 0, index: SupportsIndex = 0, /) -> Any:
         """A cast whose address is `index` elements on. Given a class, it is of that class, with
         the position, limit and capacity converted to its elements."""
+        if type(first) is int and 0 <= first <= self._limit <= self._capacity:
+            lease = self._share()  # `offsetAddress`, spelled out for the usual case
+            address = self._address and (self._address + first * self._size or -1)
+            moved = self._over(lease, address, self._capacity - first)
+            moved._position, moved._limit = max(0, self._position), self._limit - first
+            return moved
         if isinstance(first, type):
             kind = as_pointer_class(first)
         else:
@@ -116,8 +130,8 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
         self._share()
         if self._address:
             self._address = self._address + steps * self._size or -1
-        self._limit = max(0, self._limit - steps)
-        self._capacity = max(0, self._capacity - steps)
+        self._limit = min(max(0, self._limit - steps), LONG_MAX)
+        self._capacity = min(max(0, self._capacity - steps), LONG_MAX)
         self._revoke()
         return self
 
@@ -305,11 +319,15 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
         return settings.parse_size(text, whole)
 
 
-def as_pointer_class(value: Any = MISSING) -> type[Pointer]:
+def as_pointer_class(value: Any) -> type[Pointer]:
     if not (isinstance(value, type) and issubclass(value, Pointer)):
         raise ArgumentTypeError(f"expected a Pointer class, not {value!r}")
     return value
 
 
 def _at_start(lease: Lease | None) -> Pointer | None:
-    return None if lease is None else Pointer._over(lease, lease.start)
+    if lease is None:
+        return None
+    pointer = Pointer._over(lease, lease.start)
+    tell_tracers(pointer)
+    return pointer

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tfptr.errors import ArgumentError
@@ -11,15 +10,19 @@ from tfptr.pointers.allocation import MAX_SIZE
 from tfptr.pointers.arguments import as_count, as_integer
 from tfptr.pointers.core import PointerCore, as_pointer
 from tfptr.pointers.lease import MALLOC, Lease
-from tfptr.pointers.memory import Memory
+from tfptr.pointers.memory import Memory, unless_exiting
 from tfptr.pointers.runtime import LOCK, LONG_JOB, fill_bytes, lib, move_bytes, without_gil
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import SupportsIndex
 
     from typing_extensions import Self
 
 _free_without_gil = without_gil("tfp_py_free")
+
+# The sizes, by address, of malloc'ed blocks whose deallocators are running now.
+_being_released: dict[int, int] = {}
 
 
 class PointerBytes(PointerCore):
@@ -98,10 +101,36 @@ def is_unset(pointer: object) -> bool:
 def free(pointer: Any) -> None:
     if is_unset(pointer):
         return
+    address = pointer._address + pointer._position * pointer._size
+    if pointer._share().kind is not MALLOC and (size := _being_released.pop(address, -1)) >= 0:
+        _freeing(address, size)()
+        return
     lease, memory = _allocation_of(pointer, "free")
-    release = lib.tfp_py_free if lease.end - lease.start < LONG_JOB else _free_without_gil
-    if not retire(lease, memory, partial(release, lease.start), "it has been freed"):
+    if not retire(
+        lease, memory, _freeing(lease.start, lease.end - lease.start), "it has been freed"
+    ):
         raise pointer._null_error()
+
+
+def _freeing(address: int, size: int) -> Callable[[], object]:
+    return unless_exiting(lib.tfp_py_free if size < LONG_JOB else _free_without_gil, address)
+
+
+def allowed_to_free(lease: Lease, deallocator: Callable[[], object]) -> Callable[[], object]:
+    """`Pointer.free` refuses malloc'ed memory that has been given a deallocator, except from that
+    deallocator, and then once."""
+    if lease.kind is not MALLOC:
+        return deallocator
+    address, size, being_released = lease.start, lease.end - lease.start, _being_released
+
+    def run() -> None:
+        being_released[address] = size
+        try:
+            deallocator()
+        finally:
+            being_released.pop(address, None)
+
+    return run
 
 
 def retire(lease: Lease, memory: Memory, release: Any, reason: str) -> bool:
@@ -110,7 +139,7 @@ def retire(lease: Lease, memory: Memory, release: Any, reason: str) -> bool:
     with LOCK:
         if lease.memory is None:
             return False
-        memory.finalizers += (release,)
+        memory.on_release(release)
         lease.close(reason)
     return True
 

@@ -17,14 +17,27 @@ __all__ = ["ADDRESS_SPACE", "LOCK", "LONG_JOB", "WORD", "address_of", "ffi", "li
 LONG_JOB: int = lib.TFP_PY_LONG_JOB
 WORD = Struct("P")
 
-# Indexed by address. Whoever uses it has checked the bounds and holds the Memory.
-ADDRESS_SPACE = memoryview(ffi.buffer(ffi.cast("char *", 0), 1 << 62))
+# Indexed by address, for `unpack_from`, `pack_into` and slice assignment, by those who have checked
+# the bounds and hold the Memory. Never take a slice of it: on free-threaded Python, threads that
+# slice one memoryview corrupt its count of slices, and that releases it.
+_EVERY_BYTE = ffi.buffer(ffi.cast("char *", 0), 1 << 62)
+ADDRESS_SPACE = memoryview(_EVERY_BYTE)
 
 # Guards the few updates that take two steps. Nothing waits, reclaims or drops a pin under it.
 LOCK = RLock()
 os.register_at_fork(after_in_child=LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
 address_of: Callable[[Any], int] = lib.tfp_py_address
+
+
+def view_at(address: int, size: int) -> memoryview:
+    """A view that pins nothing, of bytes whose Memory the caller holds."""
+    return memoryview(_EVERY_BYTE)[address : address + size]
+
+
+def read_bytes(address: int, size: int) -> bytes:
+    data: bytes = _EVERY_BYTE[address : address + size]
+    return data
 
 
 def without_gil(name: str) -> Callable[..., Any]:

@@ -54,8 +54,8 @@ class PointerScope:
         self._open()
 
     def _open(self) -> None:
+        scope_stack.set((self, *_own_scopes()) if scope_stack.get() else (self,))
         self._runner: object = current_runner()
-        scope_stack.set((self, *_own_scopes()))
         listening.add(id(self))
 
     def __del__(self) -> None:

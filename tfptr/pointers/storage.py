@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from struct import Struct
 from typing import TYPE_CHECKING, Any
 
 from tfptr.pointers.allocation import obtain
 from tfptr.pointers.lease import BORROWED, Lease, Link
 from tfptr.pointers.memory import Memory
-from tfptr.pointers.runtime import LOCK, WORD, address_of, ffi, lib
+from tfptr.pointers.runtime import ADDRESS_SPACE, LOCK, WORD, ffi, lib
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
 STALE = "its vector has moved, shrunk or been closed"
 
-_VECTOR_POINTER = ffi.typeof("tfp_vector *")
+_BEGIN_AND_END = Struct("PP")
+_push = lib.tfp_py_vector_push
 
 
 class _WordLinks:
@@ -65,15 +67,12 @@ class Storage:
     __slots__ = ("_header", "_lease", "begin", "element_size", "generation", "links", "size")
 
     def __init__(self, address: int, element_size: int) -> None:
-        self._header = ffi.cast(_VECTOR_POINTER, address)
+        self._header = address
         self._lease: Lease | None = None
         self.element_size = element_size
         self.begin = self.size = 0
         self.generation = 0  # changes when references to elements go stale
         self.links: list[Link | None] = []  # one for each word; missing ones at the end are None
-
-    def destroy(self) -> None:
-        lib.tfp_vector_destroy(self._header)
 
     def invalidate(self) -> object:
         """Ends every reference to an element. Drop the result outside the lock."""
@@ -112,18 +111,47 @@ class Storage:
                 wanted = (self.size - removed + added) * self.element_size
                 if wanted >> 62:
                     return -int(lib.TFP_NO_MEMORY)
-                status: int = lib.tfp_vector_splice(
-                    self._header, self.element_size, index, removed, data or ffi.NULL, added
-                )
-                if not status:
-                    dropped.extend(self._record(index, removed, added, links or []))
-                return -status
+                try:
+                    begin: int = lib.tfp_py_vector_splice(
+                        self._header, self.element_size, index, removed, data or ffi.NULL, added
+                    )
+                    if begin >= 0:
+                        dropped.extend(self._record(begin, index, removed, added, links or []))
+                except BaseException:
+                    dropped.append(self._reread())
+                    raise
+                return begin
 
         if attempt() < 0:
             obtain(wanted, attempt)
 
-    def _record(self, index: int, removed: int, added: int, links: list[Any]) -> list[object]:
-        begin, words = address_of(self._header.begin), self.element_size // WORD.size
+    def push(self, word: int, link: Link | None) -> None:
+        """Appends to a vector of pointers."""
+        with LOCK:
+            if self._lease is None and len(self.links) == self.size:
+                try:
+                    begin = _push(self._header, word)
+                    if begin > 0:
+                        if begin != self.begin:
+                            self.begin, self.generation = begin, self.generation + 1
+                        self.size += 1
+                        self.links.append(link)
+                        return
+                except BaseException:
+                    self._reread()
+                    raise
+        self.splice(lambda size: (size, 0, 1), WORD.pack(word), [link])
+
+    def _reread(self) -> object:
+        """Ctrl-C can land between C's change and our record of it, when `begin` has been freed."""
+        self.begin, end = _BEGIN_AND_END.unpack_from(ADDRESS_SPACE, self._header)
+        self.size = (end - self.begin) // self.element_size
+        return self.invalidate()
+
+    def _record(
+        self, begin: int, index: int, removed: int, added: int, links: list[Any]
+    ) -> list[object]:
+        words = self.element_size // WORD.size
         shifted = added != removed and index + removed < self.size
         stale = None
         if begin != self.begin or shifted or added < removed:

@@ -13,7 +13,7 @@ from tfptr.pointers import fields as access
 from tfptr.pointers.arguments import MISSING, as_list, is_integer, wrong_type
 from tfptr.pointers.arrays import ArrayPointer
 from tfptr.pointers.c_types import as_ctype, pointer_class_for, scalar_for
-from tfptr.pointers.foreign import MismatchError, buffer_of, is_untyped, wrap_buffer
+from tfptr.pointers.foreign import MismatchError, wrap_buffer
 from tfptr.pointers.functions import FunctionPointer
 from tfptr.pointers.pointer import Pointer, as_pointer_class
 from tfptr.pointers.runtime import ffi as runtime_ffi
@@ -72,7 +72,7 @@ class Struct(ArrayPointer):
         for name, member in members.items():
             how = _access_for(struct, name, member, chosen.get(name))
             cls._accesses[name] = (member.offset, how)
-            method = f"{name}_" if hasattr(Struct, name) or name in Pointer.__slots__ else name
+            method = f"{name}_" if hasattr(Struct, name) else name
             if method not in vars(cls):
                 accessor = how.accessor(member.offset)
                 accessor.__name__, accessor.__qualname__ = method, f"{cls.__qualname__}.{method}"
@@ -87,9 +87,10 @@ class Struct(ArrayPointer):
         if source is MISSING or is_integer(source):
             self._allocate(1 if source is MISSING else source, allocator)._initialize()
             return
-        if hasattr(source, "dtype") and (view := buffer_of(source)) and not is_untyped(view):
-            if source.dtype != self._dtype():
-                raise MismatchError(f"expected dtype {self._dtype()}, not {source.dtype}")
+        if allocator is not None:
+            raise ArgumentError("allocator= is for new memory, but this pointer shares memory")
+        if hasattr(type(source), "dtype") and (dtype := source.dtype) != self._dtype():  # type: ignore[attr-defined]
+            raise MismatchError(f"expected dtype {self._dtype()}, not {dtype}")
         if not self._point_at(source):
             name = type(self).__name__
             raise wrong_type(f"{name}'s argument", "a size, a Pointer or a buffer", source)
@@ -129,7 +130,6 @@ class Struct(ArrayPointer):
         staged = self._scratch(len(given))
         for index, value in enumerate(given):
             staged._set_element(index, value)
-        self._access(0, len(self) * self._size, True)
         for index, value in zip(indices, staged, strict=True):
             self._set_element(index, value)
 
@@ -217,9 +217,8 @@ def _value_access(ctype: Any, chosen: type[Pointer] | None) -> access.Access:
     while innermost.kind == "array":
         innermost = innermost.item
     element, size = _value_access(ctype.item, chosen), runtime_ffi.sizeof(ctype.item)
-    kind = (
-        class_of(innermost) if innermost.kind == "struct" else lambda: pointer_class_for(innermost)
-    )
+    is_struct = innermost.kind in ("struct", "union")
+    kind = class_of(innermost) if is_struct else lambda: pointer_class_for(innermost)
     return access.ArrayAccess(element, size, ctype.length, kind)
 
 

@@ -9,7 +9,7 @@ from tfptr.errors import ArgumentTypeError, BoundsError
 from tfptr.pointers import scalars
 from tfptr.pointers.arguments import MISSING, wrong_type
 from tfptr.pointers.numbers import NumberPointer, sized_constructor
-from tfptr.pointers.runtime import ADDRESS_SPACE, lib
+from tfptr.pointers.runtime import lib, read_bytes
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -97,7 +97,7 @@ class TextPointer(NumberPointer[int]):
 
     def _read_bytes(self, count: int) -> bytes:
         address, _held = self._access(0, count * self._size)
-        return ADDRESS_SPACE[address : address + count * self._size].tobytes()
+        return read_bytes(address, count * self._size)
 
     def getString(self) -> str:
         """The text of position..limit or, if that is empty, up to the terminator."""

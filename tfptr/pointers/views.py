@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from tfptr.errors import ArgumentError
 from tfptr.pointers.core import PointerCore
-from tfptr.pointers.lease import pinned_buffer, pinned_pointer
+from tfptr.pointers.lease import Lease, pinned_buffer, pinned_pointer
 from tfptr.pointers.runtime import ffi
 
 if TYPE_CHECKING:
@@ -80,11 +80,14 @@ class PointerViews(PointerCore):
     def numpy(self, shape: int | Sequence[int] | None = None) -> NDArray[Any]:
         """A NumPy array over position..limit, with no copy. `shape` may hold one -1."""
         lease, position, size = self._lease, self._position, self._size
-        count = self._limit - position
-        if (  # a pointer that has been viewed before needs no more than its bounds checked
+        if type(lease) is not Lease:
+            lease = self._share()
+        buffer, count = lease._buffer, self._limit - position
+        if buffer is None and (memory := lease.memory) is not None:
+            buffer = lease.buffer(memory)
+        if (  # the usual case needs no more than its bounds checked
             count > 0
-            and lease is not None
-            and (buffer := lease._buffer) is not None
+            and buffer is not None
             and (offset := self._address - lease.start + position * size) >= 0
             and offset + count * size <= len(buffer)
             and (maker := _array_makers.get(type(self))) is not None

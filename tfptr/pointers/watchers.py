@@ -53,11 +53,15 @@ def current_runner() -> object:
     return _thread.token
 
 
+def tell_tracers(pointer: Any) -> None:
+    for tracer in tuple(tracers):
+        tracer(pointer)
+
+
 def announce(pointer: Any) -> None:
     """Tells the traces of a new owner, and attaches it to the innermost scope that takes it."""
     if tracers:
-        for tracer in tuple(tracers):
-            tracer(pointer)
+        tell_tracers(pointer)
     for scope in scope_stack.get():
         if scope._runner is current_runner() and (
             not scope._classes or isinstance(pointer, scope._classes)
