@@ -15,5 +15,8 @@
 #include "memory/worker.c"
 
 #include "framework/buffer.c"
+#include "framework/queue_elements.c"
+#include "framework/queue_options.c"
+#include "framework/queue_waiting.c"
 #include "framework/tracker.c"
 #include "framework/vector.c"

@@ -331,6 +331,105 @@ typedef struct tfp_queue_attrs { /* ops::PaddingFIFOQueue::Attrs */
     tfp_text shared_name_;
 } tfp_queue_attrs;
 
+/* ---- Padding queues --------------------------------------------------------------------------
+ * TensorFlow's PaddingFIFOQueue: bounded and blocking, with elements of one or more arrays
+ * ("components") that leave padded into batches. Any thread that holds a reference may call these.
+ * Waiting producers, and waiting consumers, are served in the order in which they came. The child
+ * of a fork has a copy of the elements and no waiters.
+ *
+ * Times are nanoseconds: 0 does not wait, and a negative time has no end. Arrays are in C order.
+ */
+
+typedef struct tfp_queue tfp_queue;
+
+enum { TFP_QUEUE_MAX_RANK = 63, TFP_NO_TIMEOUT = -1 };
+
+typedef struct tfp_queue_component {
+    int type;            /* any tag; it only has to match between those who share a queue */
+    size_t item_size;    /* 0 for byte strings, whose items are tfp_text */
+    int rank;            /* up to TFP_QUEUE_MAX_RANK */
+    const int64_t *dims; /* -1 where the size may vary */
+    const void *padding; /* one item; NULL is zeros, or the empty string */
+} tfp_queue_component;
+
+typedef struct tfp_queue_options {
+    const tfp_queue_component *components;
+    size_t component_count;
+    int64_t capacity;         /* below 2^31; negative is no bound, and 0 admits nothing */
+    tfp_text container;       /* empty, or [A-Za-z0-9.][A-Za-z0-9./-]* */
+    tfp_text shared_name;     /* empty for a private queue; it may not start with '_' */
+    tfp_allocator *allocator; /* for elements and batches; NULL is the runtime */
+} tfp_queue_options;
+
+/* Makes a queue, or joins the living one that has this container and shared name. To join, the
+ * types, ranks and capacity must be equal, the sizes compatible, and any padding or allocator that
+ * is given the same. `problem`, unless NULL, gets a static sentence that explains TFP_INVALID.
+ * Owns: one reference, for tfp_queue_release. The options are copied and the allocator is held.
+ * Fails: TFP_INVALID, TFP_NO_MEMORY. */
+tfp_status tfp_queue_new(const tfp_queue_options *options, tfp_queue **out, const char **problem);
+
+/* The options that the queue was first made with. They last as long as it does. */
+const tfp_queue_options *tfp_queue_describe(const tfp_queue *queue);
+
+/* The last release frees the elements and the shared name. NULL is ignored by both. */
+void tfp_queue_retain(tfp_queue *queue);
+void tfp_queue_release(tfp_queue *queue);
+
+typedef struct tfp_tensor {
+    const void *data;
+    int rank;
+    const int64_t *dims;
+} tfp_tensor;
+
+/* Copies one element, given as a tensor for each component, and waits for room.
+ * Fails: TFP_INVALID for a wrong shape; TFP_CLOSED; TFP_TIMEOUT; and as tfp_block_new. */
+tfp_status tfp_queue_enqueue(tfp_queue *queue, const tfp_tensor *components, int64_t timeout);
+
+/* The same for one element at each index of the tensors' first dimension, with no other element
+ * between them. After TFP_TIMEOUT or TFP_CLOSED, the first `*accepted` are in the queue. */
+tfp_status tfp_queue_enqueue_many(tfp_queue *queue, const tfp_tensor *components, int64_t timeout,
+                                  size_t *accepted);
+
+typedef enum tfp_dequeue_kind {
+    TFP_DEQUEUE_ONE,   /* one element, with no batch dimension; `count` is ignored */
+    TFP_DEQUEUE_MANY,  /* exactly `count` */
+    TFP_DEQUEUE_UP_TO, /* `count`, or what is left once the queue is closed */
+    TFP_DEQUEUE_BATCH  /* the same, or what there is `max_wait` after the call has its first */
+} tfp_dequeue_kind;
+
+typedef struct tfp_dequeue_request {
+    tfp_dequeue_kind kind;
+    size_t count; /* it may exceed the capacity */
+    int64_t max_wait;
+    bool with_lengths;
+} tfp_dequeue_request;
+
+/* One component of a result. Byte strings point into the same block as their items. */
+typedef struct tfp_queue_column {
+    tfp_block *block;
+    void *data;         /* in `block`, and 64-byte aligned */
+    size_t size;        /* of the items, in bytes */
+    tfp_block *lengths; /* int64_t[elements][rank]: the sizes before padding; or NULL */
+    int rank;
+    int64_t dims[64];
+} tfp_queue_column;
+
+/* Waits for elements, and fills one column for each component, padded at the end of each dimension
+ * to the largest size among them. A TFP_DEQUEUE_BATCH that has some at the timeout returns those.
+ * Owns: each column's `block` and `lengths`, for tfp_block_release.
+ * Fails: TFP_OUT_OF_RANGE if the queue is closed and has too few; TFP_TIMEOUT; TFP_INVALID; and as
+ * tfp_block_new. No failure loses an element, so the size may then exceed the capacity. */
+tfp_status tfp_queue_dequeue(tfp_queue *queue, const tfp_dequeue_request *request, int64_t timeout,
+                             tfp_queue_column *columns);
+
+/* Refuses later enqueues, without waiting. Those that already wait for room go on doing so, unless
+ * they are cancelled. Returns whether the queue was open. */
+bool tfp_queue_close(tfp_queue *queue, bool cancel_pending_enqueues);
+bool tfp_queue_is_closed(tfp_queue *queue);
+
+/* The number of elements, leaving out those that a waiting consumer has claimed. */
+size_t tfp_queue_size(tfp_queue *queue);
+
 /* ---- Accounting and limits -------------------------------------------------------------------
  * Process-wide; any thread may call these. Figures are exact while no other thread allocates.
  */

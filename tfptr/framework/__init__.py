@@ -17,6 +17,7 @@ from tfptr.framework.feeds import (
     TF_Output,
 )
 from tfptr.framework.queue import PaddingFIFOQueue
+from tfptr.framework.queue_errors import CancelledError, DeadlineExceededError, OutOfRangeError
 from tfptr.framework.shapes import PartialTensorShape
 
 __all__ = [
@@ -24,8 +25,11 @@ __all__ = [
     "AllocRecord",
     "Allocator",
     "AllocatorStats",
+    "CancelledError",
+    "DeadlineExceededError",
     "Device",
     "DeviceVector",
+    "OutOfRangeError",
     "PaddingFIFOQueue",
     "PartialTensorShape",
     "TF_Buffer",

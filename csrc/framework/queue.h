@@ -1,0 +1,107 @@
+/* What the queue's files share, and the steps of a call, which a language binding takes one by one.
+ *
+ * Bytes are copied outside the queue's lock: a producer packs its elements before it asks for room,
+ * and a consumer pads its batch after it has been handed them. The lock only moves list links. */
+#ifndef TFP_QUEUE_H
+#define TFP_QUEUE_H
+
+#include "../memory/internal.h"
+
+#pragma GCC visibility push(hidden)
+
+/* A component this large is aligned in its element, so that it can leave alone without a copy. */
+enum { TFP__SHARED_PART = 16384 };
+
+/* One block: this header, a part for each component, then the components' bytes. */
+typedef struct tfp__element {
+    struct tfp__element *next;
+    tfp_block *block;
+} tfp__element;
+
+typedef struct tfp__part {
+    char *data;
+    size_t size; /* of the items; the characters of byte strings follow them */
+    int64_t dims[];
+} tfp__part;
+
+typedef struct tfp__chain {
+    tfp__element *first, *last; /* the last one's `next` is NULL */
+    size_t count;
+} tfp__chain;
+
+/* An enqueue or a dequeue in progress. Zero it, then set `queue`. */
+typedef struct tfp__call {
+    tfp_queue *queue;
+    unsigned block_flags;
+    size_t longest_copy;    /* unless 0, a larger element or column fails with TFP_OVERFLOW */
+    size_t refused_size;    /* after an allocation has failed */
+    size_t wrong_component; /* after TFP_INVALID */
+    bool consumes;
+    bool in_line; /* as far as its own thread knows; if so, the queue's lock guards the rest */
+
+    tfp_dequeue_request request;
+    int64_t deadline;
+    int64_t batch_deadline; /* 0 until a TFP_DEQUEUE_BATCH has its first element */
+    tfp__chain elements;    /* a producer's that are not yet in; a consumer's, once it is served */
+    tfp_status status;      /* TFP_BUSY while it waits */
+    tfp__condition *sleeper;
+    tfp__link link;
+} tfp__call;
+
+struct tfp_queue {
+    tfp_queue_options options;
+    size_t record_size;
+    size_t header_size; /* of an element, with its parts */
+    atomic_size_t references;
+    bool named;
+    tfp__link name_link;
+
+    tfp__object_lock lock; /* guards the rest */
+    tfp__chain elements;
+    tfp__link producers, consumers; /* waiting calls, newest first */
+    bool closed;
+};
+
+static inline size_t tfp__item_size(const tfp_queue_component *component) {
+    return component->item_size ? component->item_size : sizeof(tfp_text);
+}
+
+static inline size_t tfp__part_size(const tfp_queue_component *component) {
+    return sizeof(tfp__part) + (size_t)component->rank * sizeof(int64_t);
+}
+
+/* Saturates, as tfp__multiply does. */
+static inline size_t tfp__add(size_t first, size_t second) {
+    return first > SIZE_MAX - second ? SIZE_MAX : first + second;
+}
+
+static inline void tfp__chain_append(tfp__chain *chain, tfp__chain added) {
+    if (!added.count)
+        return;
+    *(chain->count ? &chain->last->next : &chain->first) = added.first;
+    chain->last = added.last;
+    chain->count += added.count;
+}
+
+/* ---- queue_elements.c ---- */
+
+/* Copies the tensors into the call's elements; with `many`, one for each first index. */
+tfp_status tfp__call_pack(tfp__call *call, const tfp_tensor *tensors, bool many);
+/* Pads the call's elements into columns. The call keeps the elements. */
+tfp_status tfp__call_pad(tfp__call *call, tfp_queue_column *columns);
+void tfp__columns_release(tfp_queue_column *columns, size_t count);
+void tfp__chain_free(tfp__chain *chain);
+
+/* ---- queue_waiting.c ---- */
+
+/* Offers the packed elements or, if the call `consumes`, makes its request. TFP_BUSY means that the
+ * call is in line, and must be waited for or cancelled. */
+tfp_status tfp__call_start(tfp__call *call, int64_t timeout);
+/* Returns TFP_BUSY, with the call's place kept, if it has not ended by `pause`. */
+tfp_status tfp__call_wait(tfp__call *call, int64_t pause);
+/* Leaves the line. A consumer's elements go back to the front of the queue. */
+void tfp__call_cancel(tfp__call *call);
+void tfp__queue_forget_waiters(tfp__object_lock *lock);
+
+#pragma GCC visibility pop
+#endif

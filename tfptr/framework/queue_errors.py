@@ -1,0 +1,19 @@
+"""How a queue's calls fail, under TensorFlow's names."""
+
+from tfptr.errors import Error
+
+
+class CancelledError(Error, RuntimeError):
+    """The queue is closed. `enqueued` is how many of the call's elements got in before that."""
+
+    enqueued = 0
+
+
+class OutOfRangeError(Error, EOFError):
+    """The queue is closed, and has fewer elements than the call needs."""
+
+
+class DeadlineExceededError(Error, TimeoutError):
+    """A call's timeout passed. `enqueued` is how many of an enqueue's elements got in."""
+
+    enqueued = 0
