@@ -116,9 +116,12 @@ def test_unknown_attributes_raise():
 
 @pytest.mark.parametrize("module", [tfptr, tfptr.tf, tfptr.testing], ids=lambda each: each.__name__)
 def test_every_public_name_has_help(module):
+    seen = set()
+
     def undocumented(name, value):
-        if not (callable(value) or isinstance(value, property)):
+        if not (callable(value) or isinstance(value, property)) or value in seen:
             return
+        seen.add(value)
         if not inspect.getdoc(value):
             yield name
         if isinstance(value, type):

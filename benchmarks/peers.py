@@ -1,0 +1,79 @@
+"""Everything that the Python rows' statements can name, each peer bound in its fastest form."""
+
+import array
+import copy
+import ctypes
+import pickle
+import struct
+import sys
+import tempfile
+from functools import cache
+from importlib import import_module
+
+import numpy as np
+import pyarrow
+from cffi import FFI
+
+import tfptr
+
+DECLARATIONS = """
+    void *malloc(size_t);
+    void *calloc(size_t, size_t);
+    void free(void *);
+    int memcmp(const void *, const void *, size_t);
+    int abs(int);
+    void qsort(void *, size_t, size_t, int (*)(const void *, const void *));
+"""
+POINT = "struct point { int x, y; };"
+
+
+def compiled_libc():
+    """cffi in API mode, which is about twice as fast as its dlopen."""
+    builder = FFI()
+    builder.cdef(DECLARATIONS + POINT)
+    builder.set_source("_compiled_libc", f"#include <stdlib.h>\n#include <string.h>\n{POINT}")
+    with tempfile.TemporaryDirectory() as folder:
+        builder.compile(folder)
+        sys.path.insert(0, folder)
+        try:
+            return import_module("_compiled_libc")
+        finally:
+            sys.path.remove(folder)
+
+
+@cache
+def names():
+    compiled, libc = compiled_libc(), ctypes.CDLL(None)
+    ffi, lib = compiled.ffi, compiled.lib
+    libc.malloc.restype, libc.malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
+    libc.free.restype, libc.free.argtypes = None, [ctypes.c_void_p]
+
+    class Point(tfptr.Struct, ctype=ffi.typeof("struct point")):
+        pass
+
+    class CtypesPoint(ctypes.Structure):
+        _fields_ = (("x", ctypes.c_int), ("y", ctypes.c_int))
+
+    class Compare(tfptr.FunctionPointer, ctype="int (*)(const void *, const void *)"):
+        pass
+
+    return {
+        **{name: getattr(tfptr, name) for name in tfptr.__all__},
+        **{each.__name__: each for each in (array, copy, ctypes, pickle, struct)},
+        **{each.__name__: each for each in (Point, CtypesPoint, Compare)},
+        "np": np,
+        "empty": np.empty,
+        "zeros": np.zeros,
+        "frombuffer": np.frombuffer,
+        "uint8": np.dtype("uint8"),
+        "float32": np.dtype("float32"),
+        "ffi": ffi,
+        "lib": lib,
+        "ffi_gc": ffi.gc,
+        "ffi_new": ffi.new,
+        "malloc": lib.malloc,
+        "free": lib.free,
+        "ctypes_malloc": libc.malloc,
+        "ctypes_free": libc.free,
+        "allocate_buffer": pyarrow.allocate_buffer,
+    }
