@@ -117,7 +117,7 @@ ACCESS = [
         "a callback from C, each",
         {"tfptr": "lib.qsort(c, 2, 4, ours)", "cffi": "lib.qsort(c, 2, 4, theirs)"},
         setup="c = ffi_new('int[2]'); ours = Compare(lambda a, b: 0).cdata\n"
-        "theirs = ffi.callback('int(const void *, const void *)', lambda a, b: 0)",
+        "theirs = ffi.callback('int (*)(const void *, const void *)', lambda a, b: 0)",
     ),
 ]
 
