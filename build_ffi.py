@@ -24,6 +24,8 @@ FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 # costs milliseconds, so calls keep it. Those that can block go through ffi.addressof, which does
 # drop it.
 PREAMBLE = """
+static inline uint64_t general_to_u64(PyObject *number) { return _cffi_to_c_u64(number); }
+
 #undef Py_BEGIN_ALLOW_THREADS
 #undef Py_END_ALLOW_THREADS
 #undef _cffi_restore_errno
@@ -32,6 +34,12 @@ PREAMBLE = """
 #define Py_END_ALLOW_THREADS }
 #define _cffi_restore_errno() ((void)0)
 #define _cffi_save_errno() ((void)0)
+
+/* cffi converts each 64-bit argument through a byte array, which is slow for an address. */
+#undef _cffi_to_c_i64
+#undef _cffi_to_c_u64
+#define _cffi_to_c_i64 PyLong_AsLong
+#define _cffi_to_c_u64(x) (PyLong_CheckExact(x) ? PyLong_AsSize_t(x) : general_to_u64(x))
 
 static void *const tfp_py_add_pending_call = (void *)Py_AddPendingCall;
 static void *const tfp_py_this_thread_state = (void *)PyGILState_GetThisThreadState;
