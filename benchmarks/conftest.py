@@ -1,19 +1,17 @@
 import json
 from dataclasses import asdict
-from pathlib import Path
 
 import pytest
 
 from benchmarks.harness import Measure, Row
-from benchmarks.report import table
+from benchmarks.report import RESULTS, table
 
-RESULTS = Path("build/benchmarks.json")
 _measured: dict[int, Row] = {}
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "row(declared): the table row that a benchmark fills")
-    # Its own table times whole rounds; the one below has each operation, and the ratios.
+    # pytest-benchmark's table times whole rounds; ours has each operation, and the ratios.
     config.option.benchmark_quiet = True
 
 
