@@ -5,7 +5,6 @@
 
 enum {
     SIGNAL_CHECKS_PER_SECOND = 20,
-    QUICK_OFFER_BYTES = 65536, /* a refused offer has copied them in vain */
     QUICK_OFFER_COMPONENTS = 16,
     NUMPY_C_CONTIGUOUS = 1
 };
@@ -77,17 +76,12 @@ bool tfp_py_queue_offer_each(intptr_t handle, const intptr_t *arrays, size_t cou
     if (!owner || count != owner->queue->options.component_count ||
         count > QUICK_OFFER_COMPONENTS || !tensors_read(owner, arrays, count, tensors))
         return false;
-    tfp__call call = {
-        .queue = owner->queue, .block_flags = TFP_NO_RECLAIM, .longest_copy = QUICK_OFFER_BYTES};
-    if (tfp__call_pack(&call, tensors, false))
-        return false;
-    if (!tfp__call_start(&call, 0))
-        return true;
-    tfp__chain_free(&call.elements);
-    return false;
+    tfp__element *element = tfp__element_new_small(owner->queue, tensors);
+    return element && tfp__queue_offer(owner->queue, element);
 }
 
-bool tfp_py_queue_offer(intptr_t handle, intptr_t array) {
+/* Flattened, since the count of 1 lets the compiler drop every loop over the components. */
+__attribute__((flatten)) bool tfp_py_queue_offer(intptr_t handle, intptr_t array) {
     return tfp_py_queue_offer_each(handle, &array, 1);
 }
 

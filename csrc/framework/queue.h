@@ -12,10 +12,10 @@
 /* A component this large is aligned in its element, so that it can leave alone without a copy. */
 enum { TFP__SHARED_PART = 16384 };
 
-/* One block: this header, a part for each component, then the components' bytes. */
+/* One allocation: this header, a part for each component, then the components' bytes. */
 typedef struct tfp__element {
     struct tfp__element *next;
-    tfp_block *block;
+    tfp_block *block; /* NULL for a small one, which is a bare cell: it needs no count */
 } tfp__element;
 
 typedef struct tfp__part {
@@ -33,7 +33,7 @@ typedef struct tfp__chain {
 typedef struct tfp__call {
     tfp_queue *queue;
     unsigned block_flags;
-    size_t longest_copy;    /* unless 0, a larger element or column fails with TFP_OVERFLOW */
+    size_t longest_copy;    /* unless 0, padding a larger column fails with TFP_OVERFLOW */
     size_t refused_size;    /* after an allocation has failed */
     size_t wrong_component; /* after TFP_INVALID */
     bool consumes;
@@ -87,6 +87,8 @@ static inline void tfp__chain_append(tfp__chain *chain, tfp__chain added) {
 
 /* Copies the tensors into the call's elements; with `many`, one for each first index. */
 tfp_status tfp__call_pack(tfp__call *call, const tfp_tensor *tensors, bool many);
+/* The same for one small element, with no call; NULL wherever a call would say more. */
+tfp__element *tfp__element_new_small(const tfp_queue *queue, const tfp_tensor *tensors);
 /* Pads the call's elements into columns. The call keeps the elements. */
 tfp_status tfp__call_pad(tfp__call *call, tfp_queue_column *columns);
 void tfp__columns_release(tfp_queue_column *columns, size_t count);
@@ -94,6 +96,8 @@ void tfp__chain_free(tfp__chain *chain);
 
 /* ---- queue_waiting.c ---- */
 
+/* Takes the element if the queue is open and has room; otherwise frees it. */
+bool tfp__queue_offer(tfp_queue *queue, tfp__element *element);
 /* Offers the packed elements or, if the call `consumes`, makes its request. TFP_BUSY means that the
  * call is in line, and must be waited for or cancelled. */
 tfp_status tfp__call_start(tfp__call *call, int64_t timeout);

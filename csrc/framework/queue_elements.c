@@ -2,8 +2,6 @@
 #include "queue.h"
 
 static tfp_status call_allocate(tfp__call *call, size_t size, unsigned flags, tfp_block **out) {
-    if (call->longest_copy && size > call->longest_copy)
-        return TFP_OVERFLOW;
     call->refused_size = size;
     return tfp_block_new_from(call->queue->options.allocator, size,
                               flags | call->block_flags | TFP_UNCOUNTED, out);
@@ -33,12 +31,19 @@ static char *text_move(tfp_text *text, char *place) {
 }
 
 void tfp__chain_free(tfp__chain *chain) {
-    tfp__element *element = chain->first;
-    for (size_t left = chain->count; left; left--) {
-        tfp_block *block = element->block;
-        element = element->next;
-        tfp_block_release(block);
+    int64_t cell_bytes = 0;
+    for (tfp__element *element = chain->first, *next; element; element = next) {
+        next = element->next;
+        if (element->block) {
+            tfp_block_release(element->block);
+        } else {
+            tfp_block *cell = (tfp_block *)(void *)element - 1;
+            cell_bytes += cell->size;
+            tfp__cell_give(cell);
+        }
     }
+    if (cell_bytes)
+        tfp__account(-cell_bytes, 0, 0, 0);
     *chain = (tfp__chain){0};
 }
 
@@ -108,6 +113,44 @@ static inline void element_fill(tfp__element *element, const tfp_queue *queue,
     }
 }
 
+static inline tfp__element *element_in_cell(const tfp_queue *queue, size_t size) {
+    if (size >= TFP__SHARED_PART || queue->options.allocator)
+        return NULL;
+    tfp_block *cell = tfp__cell_take(size, false);
+    if (!cell)
+        return NULL;
+    if (tfp__charge(size, 0)) {
+        tfp__cell_give(cell);
+        return NULL;
+    }
+    cell->size = (uint32_t)size;
+    tfp__element *element = (void *)(cell + 1);
+    tfp__allow(element, size, false);
+    *element = (tfp__element){0};
+    return element;
+}
+
+static tfp_status element_allocate(tfp__call *call, size_t size, tfp__element **out) {
+    if ((*out = element_in_cell(call->queue, size)))
+        return TFP_OK;
+    tfp_block *block;
+    tfp_status status = call_allocate(call, size, TFP_ALIGNED, &block);
+    if (!status)
+        *(*out = tfp_block_data(block)) = (tfp__element){NULL, block};
+    return status;
+}
+
+tfp__element *tfp__element_new_small(const tfp_queue *queue, const tfp_tensor *tensors) {
+    for (size_t i = 0; i < queue->options.component_count; i++) {
+        if (!tensor_fits(&tensors[i], &queue->options.components[i], false))
+            return NULL;
+    }
+    tfp__element *element = element_in_cell(queue, element_size(queue, tensors, 0));
+    if (element)
+        element_fill(element, queue, tensors, 0);
+    return element;
+}
+
 tfp_status tfp__call_pack(tfp__call *call, const tfp_tensor *tensors, bool many) {
     const tfp_queue *queue = call->queue;
     for (size_t i = 0; i < queue->options.component_count; i++) {
@@ -119,16 +162,12 @@ tfp_status tfp__call_pack(tfp__call *call, const tfp_tensor *tensors, bool many)
         }
     }
     for (size_t index = 0, count = many ? (size_t)tensors->dims[0] : 1; index < count; index++) {
-        size_t size = element_size(queue, tensors, index);
-        tfp_block *block;
-        tfp_status status =
-            call_allocate(call, size, size >= TFP__SHARED_PART ? TFP_ALIGNED : 0, &block);
+        tfp__element *element;
+        tfp_status status = element_allocate(call, element_size(queue, tensors, index), &element);
         if (status) {
             tfp__chain_free(&call->elements);
             return status;
         }
-        tfp__element *element = tfp_block_data(block);
-        *element = (tfp__element){NULL, block};
         element_fill(element, queue, tensors, index);
         tfp__chain_append(&call->elements, (tfp__chain){element, element, 1});
     }

@@ -107,6 +107,21 @@ static void call_give_up(tfp__call *call) {
         call_end(call, TFP_TIMEOUT);
 }
 
+/* Producers wait only while there is no room, so this overtakes none. */
+bool tfp__queue_offer(tfp_queue *queue, tfp__element *element) {
+    tfp__chain offered = {element, element, 1};
+    tfp__lock(&queue->lock.mutex);
+    bool accepted = !queue->closed && queue_room(queue);
+    if (accepted)
+        tfp__chain_append(&queue->elements, offered);
+    while (serve_consumer(queue)) {
+    }
+    tfp__unlock(&queue->lock.mutex);
+    if (!accepted)
+        tfp__chain_free(&offered);
+    return accepted;
+}
+
 /* ---- The steps of a call ---- */
 
 tfp_status tfp__call_start(tfp__call *call, int64_t timeout) {
@@ -201,6 +216,9 @@ static tfp_status enqueue_tensors(tfp_queue *queue, const tfp_tensor *tensors, b
 }
 
 tfp_status tfp_queue_enqueue(tfp_queue *queue, const tfp_tensor *components, int64_t timeout) {
+    tfp__element *element = tfp__element_new_small(queue, components);
+    if (element && tfp__queue_offer(queue, element))
+        return TFP_OK;
     size_t accepted;
     return enqueue_tensors(queue, components, false, timeout, &accepted);
 }
