@@ -38,7 +38,7 @@ _wait = without_gil("tfp_py_call_wait")
 _enqueue_without_gil = without_gil("tfp_py_call_enqueue")
 _pad_without_gil = without_gil("tfp_py_call_pad")
 _gc, _buffer, _unpack = ffi.gc, ffi.buffer, ffi.unpack
-_RELEASE_DATA = (lib.tfp_py_data_release,)
+_release_data = lib.tfp_py_data_release
 
 
 class _Ending:
@@ -91,7 +91,7 @@ class PaddingFIFOQueue:
         "_handle",
         "_ndarray",
         "_queue",
-        "_rank",
+        "_ranks",
         "_read_columns",
     )
 
@@ -115,7 +115,8 @@ class PaddingFIFOQueue:
         self._ndarray = ndarray
         self._components = components_for(component_types)
         self._handle, self._queue = open_queue(self._components, attrs, padding_values, allocator)
-        self._dtype, self._rank = self._components[0].dtype, self._components[0].rank
+        self._dtype, rank = self._components[0].dtype, self._components[0].rank
+        self._ranks = (rank, rank + 1, rank + 1, rank + 1)  # of a result, by its kind
         native_allocator = lib.tfp_queue_describe(self._queue).allocator
         self._read_columns = partial(read_columns, self._components, native_allocator)
         with LOCK:
@@ -297,20 +298,19 @@ class PaddingFIFOQueue:
     ) -> Any:
         patience = -1 if timeout is None else _nanoseconds(timeout)
         call = _gc(_new_call(self._handle), _free_call)
-        # `owners += map(...)` takes blocks over and counts them, with no signal in between.
-        owners: list[Any] = []
+        size = -1
+        owners: Any = ()
         try:
             if (with_lengths or max_wait) and call:
                 lib.tfp_py_call_prepare(call, max_wait, bool(with_lengths))
             size = _dequeue(call, kind, count, patience)
             if size < 0:
+                owners = []
                 return self._finish_dequeue(call, size, count, owners)
-            owners += map(_gc, (call.data,), _RELEASE_DATA)
-            shape = _unpack(call.dims, self._rank if kind == _ONE else self._rank + 1)
-            return self._ndarray(shape, self._dtype, _buffer(owners[0], size))
+            data = _buffer(_gc(call.data, _release_data), size)
+            return self._ndarray(_unpack(call.dims, self._ranks[kind]), self._dtype, data)
         except BaseException:
-            lib.tfp_py_call_cancel(call, len(owners))
-            owners.clear()
+            lib.tfp_py_call_cancel(call, 1 if size >= 0 else len(owners))
             raise
 
     def _finish_dequeue(self, call: Any, result: int, count: int, owners: list[Any]) -> Any:

@@ -206,7 +206,7 @@ def component_for(index: int, given: Any) -> Component:
 def read_columns(
     components: list[Component], allocator: Any, native_columns: Any, owners: list[Any]
 ) -> Any:
-    """A dequeue's result. Each block is added to `owners` at the moment when Python takes it."""
+    """A dequeue's result. `owners` gets each block that Python takes, with no signal in between."""
     columns = [native_columns[index] for index in range(len(components))]
     blocks = [column.block for column in columns]
     addresses = [column.data for column in columns]
