@@ -14,7 +14,7 @@ from tfptr.pointers.fields import Access, Field, NumberAccess
 from tfptr.pointers.lease import BORROWED, Lease
 from tfptr.pointers.memory import UNPINNED, Memory
 from tfptr.pointers.pointer import Pointer
-from tfptr.pointers.runtime import ADDRESS_SPACE, WORD, address_of, ffi, lib
+from tfptr.pointers.runtime import ADDRESS_SPACE, WORD, address_of, ffi, lib, view_at
 from tfptr.pointers.scalars import INT64, UINT64
 from tfptr.pointers.structs import Struct
 
@@ -121,7 +121,7 @@ class Attrs(
     def _initialize(self) -> None:
         size = self._capacity * self._size
         address, _held = self._access(0, size, True)
-        words = ADDRESS_SPACE[address : address + size].cast("q")
+        words = view_at(address, size).cast("q")
         stride, first = self._size // INT64.size, self._offset_of("capacity_") // INT64.size
         words[first::stride] = memoryview(INT64.pack(-1) * self._capacity).cast("q")
 

@@ -14,7 +14,7 @@ from tfptr.errors import ArgumentError, ArgumentTypeError, Error, RangeError
 from tfptr.pointers.allocation import NO_RECLAIM, obtain
 from tfptr.pointers.arguments import encode_text, is_integer, wrong_type
 from tfptr.pointers.foreign import MismatchError
-from tfptr.pointers.runtime import ADDRESS_SPACE, address_of, ffi, lib
+from tfptr.pointers.runtime import address_of, ffi, lib, read_bytes
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -171,7 +171,7 @@ class Strings(Component):
 
     def result(self, items: Array, allocator: Any) -> Array:
         spans = items.ravel().tolist()
-        strings = [ADDRESS_SPACE[start : start + length].tobytes() for length, start in spans]
+        strings = [read_bytes(start, length) for length, start in spans]
         if self.dtype.kind == "O":
             return np.array(strings, object).reshape(items.shape)
         width = max(1, max(map(len, strings), default=0))
