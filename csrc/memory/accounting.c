@@ -60,8 +60,7 @@ static void raise_peak_of_all(int64_t held) {
 static void thread_report(tfp__thread *thread) {
     if (!thread)
         return;
-    if (TFP__GET(thread->highest_bytes) > 0)
-        raise_peak(held_now().bytes, thread);
+    raise_peak(held_now().bytes, thread);
     reported.bytes += TFP__GET(thread->bytes);
     TFP__SET(thread->bytes, 0);
     TFP__SET(thread->highest_bytes, 0);
@@ -109,6 +108,8 @@ static tfp_status charge_shared(tfp__thread *thread, int64_t bytes, int count) {
         return TFP_LIMIT;
     if (!fits_physically)
         return TFP_PHYSICAL_LIMIT;
+    if (held > INT64_MAX / 2) /* only adopted sizes can add up to this */
+        return TFP_NO_MEMORY;
     reported.bytes += bytes;
     reported.count += count;
     raise_peak(held, NULL);
@@ -140,10 +141,14 @@ tfp_status tfp__charge(size_t bytes, int count) {
     tfp__thread *thread = tfp__thread_get();
     if (thread && charge_thread(thread, (int64_t)bytes, count))
         return TFP_OK;
-    tfp__lock(&tfp__registry_mutex);
-    tfp_status status = charge_shared(thread, (int64_t)bytes, count);
-    tfp__unlock(&tfp__registry_mutex);
-    return status;
+    for (bool trimmed = false;; trimmed = true) {
+        tfp__lock(&tfp__registry_mutex);
+        tfp_status status = charge_shared(thread, (int64_t)bytes, count);
+        tfp__unlock(&tfp__registry_mutex);
+        /* The cache is never the reason for a refusal, even where nothing else may be reclaimed. */
+        if (status != TFP_PHYSICAL_LIMIT || trimmed || !tfp__spans_trim())
+            return status;
+    }
 }
 
 void tfp__account(int64_t bytes, int count, int64_t pinned_bytes, int pinned_count) {

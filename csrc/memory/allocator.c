@@ -101,8 +101,7 @@ tfp_status tfp_block_new_from(tfp_allocator *allocator, size_t size, unsigned fl
     size_t alignment = flags & TFP_ALIGNED ? 64 : 16;
     tfp_status status = tfp_allocator_allocate(allocator, alignment, size, &data);
     if (status && !(flags & TFP_NO_RECLAIM)) {
-        tfp__worker_help();
-        tfp_trim();
+        tfp__reclaim(status);
         status = tfp_allocator_allocate(allocator, alignment, size, &data);
     }
     if (status)

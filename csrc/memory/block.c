@@ -3,8 +3,8 @@
 
 enum { MAX_DEALLOCATOR_DEPTH = 32 };
 
-static _Thread_local unsigned deallocator_depth;
-static _Thread_local tfp__job *postponed_jobs;
+static TFP__THREAD_LOCAL unsigned deallocator_depth;
+static TFP__THREAD_LOCAL tfp__job *postponed_jobs;
 
 /* ---- Making ---- */
 
@@ -89,9 +89,7 @@ static tfp_status block_make(const tfp__extension *plan, size_t alignment, tfp_b
     tfp_status status = block_try(plan, alignment, out);
     if (!status || (plan->flags & TFP_NO_RECLAIM))
         return status;
-    tfp__worker_help();
-    if (status != TFP_LIMIT) /* free memory does not count against max_bytes */
-        tfp_trim();
+    tfp__reclaim(status);
     return block_try(plan, alignment, out);
 }
 
@@ -105,7 +103,7 @@ TFP__COLD tfp_status tfp_block_new_with(size_t size, size_t alignment, unsigned 
     return block_make(&plan, alignment > least ? alignment : least, out);
 }
 
-tfp_status tfp_block_new(size_t size, unsigned flags, tfp_block **out) {
+TFP__HOT tfp_status tfp_block_new(size_t size, unsigned flags, tfp_block **out) {
     tfp_block *block = TFP__LIKELY(!(flags & TFP_UNCOUNTED))
                            ? tfp__block_new_cached(size, flags & TFP_ALIGNED, TFP__REFERENCE)
                            : NULL;
@@ -129,9 +127,10 @@ tfp_status tfp_block_adopt(void *data, size_t size, unsigned flags, tfp_dealloca
 
 /* ---- Asking ---- */
 
-void *tfp_block_data(const tfp_block *block) {
-    return TFP__GET(block->state) & TFP__EXTENDED ? tfp__extension_of(block)->data
-                                                  : (void *)(uintptr_t)(block + 1);
+TFP__HOT void *tfp_block_data(const tfp_block *block) {
+    if (TFP__LIKELY(!(TFP__GET(block->state) & TFP__EXTENDED)))
+        return (void *)(uintptr_t)(block + 1);
+    return tfp__extension_of(block)->data;
 }
 
 size_t tfp_block_size(const tfp_block *block) {
@@ -187,7 +186,8 @@ static void block_release_bytes(tfp_block *block, uint64_t state) {
         return;
     }
     tfp__extension *extension = tfp__extension_of(block);
-    extension->job = (tfp__job){.run = extension_release, .bytes = extension->size};
+    extension->job =
+        (tfp__job){.run = extension_release, .bytes = extension->size, .calls_back = true};
     if (!extension->deallocator)
         extension_release(&extension->job);
     else if (!(extension->flags & TFP_BACKGROUND) || !tfp__worker_submit(&extension->job))
@@ -263,7 +263,7 @@ static TFP__COLD bool block_drop_references(tfp_block *block, bool all) {
     return desired & TFP__CLOSED;
 }
 
-bool tfp_block_release(tfp_block *block) {
+TFP__HOT bool tfp_block_release(tfp_block *block) {
     if (!block)
         return false;
     /* The only holder needs no atomic update: nobody else can be looking. */

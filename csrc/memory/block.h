@@ -54,8 +54,13 @@ static inline tfp_block *tfp__block_new_cached(size_t size, bool aligned, uint64
     tfp__bin *bin = &thread->bins[tfp__round_up(size + OVERHEAD, aligned ? 64 : 16) / 16];
     tfp_block *block = bin->free;
     int64_t bytes = TFP__GET(thread->bytes) + (int64_t)size;
-    if (!TFP__LIKELY(block && bytes <= TFP__GET(thread->highest_bytes)))
+    if (!TFP__LIKELY(block))
         return NULL;
+    if (!TFP__LIKELY(bytes <= TFP__GET(thread->highest_bytes))) {
+        if (bytes > TFP__REPORT_BYTES)
+            return NULL;
+        TFP__SET(thread->highest_bytes, bytes);
+    }
     bin->free = tfp__cell_next(block);
     bin->room++;
     TFP__SET(thread->bytes, bytes);

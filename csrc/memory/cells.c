@@ -14,14 +14,22 @@ enum { FIRST_CELL = 64 - TFP__HEADER };
 _Static_assert(sizeof(chunk_header) <= FIRST_CELL, "the chunk's header fits before its cells");
 
 typedef struct {
-    _Alignas(64) tfp__mutex mutex;
-    tfp__link chunks_with_room;
+    _Alignas(64) tfp__link chunks_with_room;
     size_t batch_count;
     tfp_block *batches[SHARED_BATCHES];
 } size_class;
 
-__extension__ static size_class size_classes[TFP__CLASSES] = {
-    [0 ... TFP__CLASSES - 1] = {.mutex = TFP__MUTEX_INIT}};
+static size_class size_classes[TFP__CLASSES];
+
+/* Classes share locks: a fork holds them all, and ThreadSanitizer stops at 64 held at once. */
+enum { CLASS_LOCKS = 16 };
+__extension__ static struct {
+    _Alignas(64) tfp__mutex mutex;
+} class_locks[CLASS_LOCKS] = {[0 ... CLASS_LOCKS - 1] = {TFP__MUTEX_INIT}};
+
+static tfp__mutex *class_mutex(unsigned index) {
+    return &class_locks[index % CLASS_LOCKS].mutex;
+}
 
 enum { LAST_LINEAR_CLASS = TFP__LINEAR_CELL / 16 };
 
@@ -89,19 +97,19 @@ static size_t chunks_take(size_class *shared, size_t wanted, tfp_block **list) {
 static size_t class_take(unsigned index, size_t wanted, tfp_block **list) {
     size_class *shared = &size_classes[index];
     tfp__start();
-    tfp__lock(&shared->mutex);
+    tfp__lock(class_mutex(index));
     size_t taken = wanted;
     if (wanted > 1 && shared->batch_count)
         *list = shared->batches[--shared->batch_count];
     else
         taken = chunks_take(shared, wanted, list);
-    tfp__unlock(&shared->mutex);
+    tfp__unlock(class_mutex(index));
     chunk_header *chunk = taken ? NULL : chunk_new(index);
     if (chunk) {
-        tfp__lock(&shared->mutex);
+        tfp__lock(class_mutex(index));
         tfp__list_push(&shared->chunks_with_room, &chunk->with_room);
         taken = chunks_take(shared, wanted, list);
-        tfp__unlock(&shared->mutex);
+        tfp__unlock(class_mutex(index));
     }
     return taken;
 }
@@ -112,7 +120,7 @@ static void chunks_give(unsigned index, tfp_block *list) {
         return;
     size_class *shared = &size_classes[index];
     tfp__link emptied = {0};
-    tfp__lock(&shared->mutex);
+    tfp__lock(class_mutex(index));
     for (tfp_block *cell = list; cell; cell = list) {
         list = tfp__cell_next(cell);
         chunk_header *chunk = (void *)((char *)cell - (size_t)cell->chunk_offset * 16);
@@ -124,7 +132,7 @@ static void chunks_give(unsigned index, tfp_block *list) {
             tfp__list_push(&emptied, &chunk->with_room);
         }
     }
-    tfp__unlock(&shared->mutex);
+    tfp__unlock(class_mutex(index));
     while (!tfp__list_empty(&emptied)) {
         chunk_header *chunk = TFP__CONTAINER(emptied.next, chunk_header, with_room);
         tfp__list_remove(&chunk->with_room);
@@ -134,11 +142,11 @@ static void chunks_give(unsigned index, tfp_block *list) {
 
 static void class_give_batch(unsigned index, tfp_block *batch) {
     size_class *shared = &size_classes[index];
-    tfp__lock(&shared->mutex);
+    tfp__lock(class_mutex(index));
     bool kept = shared->batch_count < SHARED_BATCHES;
     if (kept)
         shared->batches[shared->batch_count++] = batch;
-    tfp__unlock(&shared->mutex);
+    tfp__unlock(class_mutex(index));
     if (!kept)
         chunks_give(index, batch);
 }
@@ -206,19 +214,19 @@ void tfp__cells_trim(void) {
     for (unsigned index = 0; index < TFP__CLASSES; index++) {
         size_class *shared = &size_classes[index];
         tfp_block *batches[SHARED_BATCHES];
-        tfp__lock(&shared->mutex);
+        tfp__lock(class_mutex(index));
         size_t count = shared->batch_count;
         memcpy(batches, shared->batches, sizeof batches);
         shared->batch_count = 0;
-        tfp__unlock(&shared->mutex);
+        tfp__unlock(class_mutex(index));
         while (count)
             chunks_give(index, batches[--count]);
     }
 }
 
 void tfp__cells_each_mutex(void (*apply)(tfp__mutex *mutex)) {
-    for (unsigned index = 0; index < TFP__CLASSES; index++)
-        apply(&size_classes[index].mutex);
+    for (unsigned index = 0; index < CLASS_LOCKS; index++)
+        apply(class_mutex(index));
 }
 
 void *tfp__record_new(size_t size) {

@@ -2,9 +2,9 @@
  *
  * Memory flows: hook -> spans (32 KiB and up, cached) -> cells (size classes) -> blocks.
  *
- * Locks: the registry, each size class, the span cache and the worker have one each. None is taken
- * while another is held, and no hook or callback runs under any. An object's tfp__object_lock may
- * be held around them, but never around another object's. */
+ * Locks: the registry, the size classes, the span cache and the worker have their own. None is
+ * taken while another is held, and no hook or callback runs under any. An object's tfp__object_lock
+ * may be held around them, but never around another object's. */
 #ifndef TFP_INTERNAL_H
 #define TFP_INTERNAL_H
 
@@ -18,6 +18,7 @@
 
 #define TFP__LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define TFP__COLD __attribute__((noinline))
+#define TFP__HOT __attribute__((aligned(64))) /* fetched in as few cache lines as can be */
 #define TFP__GET(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
 #define TFP__SET(variable, value) atomic_store_explicit(&(variable), value, memory_order_relaxed)
 #define TFP__CONTAINER(pointer, type, member)                                                      \
@@ -72,6 +73,7 @@ typedef struct tfp__job {
     struct tfp__job *next;
     void (*run)(struct tfp__job *job);
     size_t bytes;
+    bool calls_back; /* it runs the user's code, which may wait for anything */
 } tfp__job;
 
 /* Runs the job on the deallocator thread if that can take it, and returns whether it did. */
@@ -79,7 +81,7 @@ bool tfp__worker_submit(tfp__job *job);
 bool tfp__worker_has_room(void);
 /* Makes sure that the thread will come to empty the cache. */
 void tfp__worker_watch_cache(void);
-/* Runs queued jobs here, without waiting for the one in progress. */
+/* Runs queued jobs here. Of those in progress, it waits only for ones that do not call back. */
 void tfp__worker_help(void);
 /* Stops the thread, and keeps it stopped until the matching resume. */
 void tfp__worker_pause(void);
@@ -97,8 +99,9 @@ void *tfp__span_take(size_t size, bool zeroed);
 void tfp__span_give(void *span);
 bool tfp__spans_trim(void);
 size_t tfp__spans_cached(void);
-/* Changes whenever the cache is used. */
-uint64_t tfp__spans_activity(void);
+/* Releases the spans that have lain unused for too long. Returns when to call again: TFP__FOREVER
+ * if the whole cache has been idle for that long. */
+int64_t tfp__spans_expire(void);
 
 /* ---- cells.c ---- */
 
@@ -181,6 +184,9 @@ tfp__thread *tfp__thread_attach(void);
 static inline tfp__thread *tfp__thread_get(void) {
     return TFP__LIKELY(tfp__current) ? tfp__current : tfp__thread_attach();
 }
+
+/* Frees what could turn this refusal into a success. Runs deallocators. */
+void tfp__reclaim(tfp_status refusal);
 
 /* Installs the fork handlers. Call it before taking any lock. */
 void tfp__start(void);

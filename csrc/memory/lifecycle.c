@@ -2,9 +2,11 @@
 #include "internal.h"
 
 TFP__THREAD_LOCAL tfp__thread *tfp__current;
-static _Thread_local bool thread_is_exiting;
+static TFP__THREAD_LOCAL bool thread_is_exiting;
 
 static atomic_bool threads_can_attach;
+/* The outermost lock. A thread's exit is outside its author's control, so may meet a shutdown. */
+static tfp__mutex departures_mutex = TFP__MUTEX_INIT;
 static tfp__mutex object_locks_mutex = TFP__MUTEX_INIT;
 static tfp__link object_locks;
 
@@ -22,8 +24,10 @@ static void thread_detach(tfp__thread *thread) {
 static void on_thread_exit(void *unused) {
     (void)unused;
     thread_is_exiting = true;
+    tfp__lock(&departures_mutex);
     if (tfp__current) /* a shutdown may have taken it already */
         thread_detach(tfp__current);
+    tfp__unlock(&departures_mutex);
 }
 
 tfp__thread *tfp__thread_attach(void) {
@@ -66,9 +70,11 @@ static void each_runtime_mutex(void (*apply)(tfp__mutex *mutex)) {
 }
 
 static void before_fork(void) {
+    tfp__start(); /* a child that found the start unfinished would install these handlers again */
     tfp__worker_pause();
     /* With the thread gone, nothing would empty the cache in either process. */
     tfp__spans_trim();
+    tfp__lock(&departures_mutex);
     tfp__lock(&object_locks_mutex);
     each_object_mutex(tfp__lock);
     each_runtime_mutex(tfp__lock);
@@ -78,6 +84,7 @@ static void after_fork_in_parent(void) {
     each_runtime_mutex(tfp__unlock);
     each_object_mutex(tfp__unlock);
     tfp__unlock(&object_locks_mutex);
+    tfp__unlock(&departures_mutex);
     tfp__worker_resume();
 }
 
@@ -94,6 +101,7 @@ static void after_fork_in_child(void) {
     }
     each_object_mutex(tfp__unlock);
     tfp__unlock(&object_locks_mutex);
+    tfp__unlock(&departures_mutex);
 }
 
 static void start_once(void) {
@@ -113,19 +121,28 @@ bool tfp_trim(void) {
     return tfp__malloc_trim() || released;
 }
 
+void tfp__reclaim(tfp_status refusal) {
+    tfp__worker_help();
+    if (refusal != TFP_LIMIT) /* free memory does not count against max_bytes */
+        tfp_trim();
+}
+
 tfp_status tfp_shutdown(void) {
     tfp__start();
     tfp__worker_pause();
+    tfp__lock(&departures_mutex);
     for (tfp__thread *thread; (thread = tfp__registry_any(NULL));)
         thread_detach(thread);
+    tfp__unlock(&departures_mutex);
     tfp_trim();
     tfp__worker_resume();
     return tfp__system_bytes() ? TFP_BUSY : TFP_OK;
 }
 
 /* At exit or dlclose. Other threads may still be running, so this frees nothing: it only makes sure
- * that no thread is left to run code that is about to go. */
-__attribute__((destructor)) static void on_unload(void) {
+ * that no thread is left to run code that is about to go. It comes after the embedder's
+ * destructors. */
+__attribute__((destructor(101))) static void on_unload(void) {
     tfp__worker_pause();
     if (atomic_exchange(&threads_can_attach, false))
         tfp__thread_exit_remove();

@@ -30,11 +30,25 @@ void tfp__wake_all(tfp__condition *condition) {
     pthread_cond_broadcast(condition);
 }
 
+/* A thread cancelled inside the runtime would leave a lock held, so no call here acts on that. */
+static int cancellation_off(void) {
+    int previous;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous);
+    return previous;
+}
+
+static void cancellation_restore(int previous) {
+    pthread_setcancelstate(previous, &previous);
+}
+
 bool tfp__wait(tfp__condition *condition, tfp__mutex *mutex, int64_t deadline) {
-    if (deadline == TFP__FOREVER)
-        return pthread_cond_wait(condition, mutex) == 0;
     struct timespec until = {deadline / TFP__SECOND, deadline % TFP__SECOND};
-    return pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until) == 0;
+    int cancellation = cancellation_off();
+    int error = deadline == TFP__FOREVER
+                    ? pthread_cond_wait(condition, mutex)
+                    : pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until);
+    cancellation_restore(cancellation);
+    return error == 0;
 }
 
 void tfp__yield(void) {
@@ -76,7 +90,9 @@ bool tfp__os_thread_start(tfp__os_thread *thread, void (*run)(void)) {
 }
 
 void tfp__os_thread_join(tfp__os_thread *thread) {
+    int cancellation = cancellation_off();
     pthread_join(thread->handle, NULL);
+    cancellation_restore(cancellation);
     /* The join returns a moment before /proc stops counting the thread. A debugger can hold it
      * there for longer, so the wait is bounded. */
     int64_t deadline = tfp__now() + TFP__SECOND / 10;
@@ -139,11 +155,14 @@ bool tfp__library_keep(void *code) {
 
 /* Avoids stdio, which would allocate outside the memory hook. */
 static bool read_text_file(const char *path, char *text, size_t capacity) {
+    int cancellation = cancellation_off();
     int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return false;
-    ssize_t length = read(file, text, capacity - 1);
-    close(file);
+    ssize_t length = 0;
+    if (file >= 0) {
+        length = read(file, text, capacity - 1);
+        close(file);
+    }
+    cancellation_restore(cancellation);
     text[length > 0 ? length : 0] = '\0';
     return length > 0;
 }
@@ -170,10 +189,6 @@ size_t tfp__anonymous_resident_bytes(void) {
 }
 
 typedef struct {
-    size_t total, available;
-} machine_memory;
-
-typedef struct {
     const char *marker, *mount, *limit, *usage, *reclaimable;
 } cgroup_layout;
 
@@ -185,7 +200,7 @@ static const cgroup_layout cgroup_layouts[] = {
 
 /* Every ancestor's limit binds too, so this walks from the process's group up to the mount. */
 static void apply_cgroups(const char *root, const cgroup_layout *layout, const char *group,
-                          machine_memory *memory) {
+                          tfp__machine_memory *memory) {
     char folder[4096];
     snprintf(folder, sizeof folder, "%s%s%.*s", root, layout->mount, (int)strcspn(group, "\n"),
              group);
@@ -209,10 +224,9 @@ static void apply_cgroups(const char *root, const cgroup_layout *layout, const c
     }
 }
 
-/* `root` is "" except in tests, which lay out a file system of their own. */
-static machine_memory read_machine_memory(const char *root) {
-    machine_memory memory = {read_number(root, "proc/meminfo", "MemTotal:", 0) * 1024,
-                             read_number(root, "proc/meminfo", "MemAvailable:", 0) * 1024};
+tfp__machine_memory tfp__machine_memory_read(const char *root) {
+    tfp__machine_memory memory = {read_number(root, "proc/meminfo", "MemTotal:", 0) * 1024,
+                                  read_number(root, "proc/meminfo", "MemAvailable:", 0) * 1024};
     char path[4096], groups[4096];
     snprintf(path, sizeof path, "%s/proc/self/cgroup", root);
     if (!read_text_file(path, groups, sizeof groups))
@@ -227,9 +241,9 @@ static machine_memory read_machine_memory(const char *root) {
 }
 
 size_t tfp_total_physical_bytes(void) {
-    return read_machine_memory("").total;
+    return tfp__machine_memory_read("").total;
 }
 
 size_t tfp_available_physical_bytes(void) {
-    return read_machine_memory("").available;
+    return tfp__machine_memory_read("").available;
 }

@@ -54,6 +54,13 @@ void tfp__pages_discard(void *memory, size_t size);
 bool tfp__malloc_trim(void);
 size_t tfp__anonymous_resident_bytes(void);
 
+typedef struct tfp__machine_memory {
+    size_t total, available;
+} tfp__machine_memory;
+
+/* `root` is "" except in tests, which lay out a file system of their own. */
+tfp__machine_memory tfp__machine_memory_read(const char *root);
+
 /* Keeps the library that holds `code` loaded for good. False if no library holds it. */
 bool tfp__library_keep(void *code);
 

@@ -1,8 +1,6 @@
 /* Statuses as text, and text as sizes. */
 #include "internal.h"
 
-#include <strings.h>
-
 const char *tfp_status_text(tfp_status status) {
     static const char *const texts[] = {
         [TFP_OK] = "success",
@@ -23,8 +21,15 @@ __extension__ typedef unsigned __int128 wide_size;
 
 static const char blanks[] = " \t\r\n\f\v", decimal_digits[] = "0123456789";
 
+/* Not strncasecmp, by which "GIB" is not "GiB" in a Turkish locale. */
 static bool is_word(const char *text, size_t length, const char *word) {
-    return length == strlen(word) && strncasecmp(text, word, length) == 0;
+    if (length != strlen(word))
+        return false;
+    for (size_t i = 0; i < length; i++) {
+        if ((text[i] >= 'A' && text[i] <= 'Z' ? text[i] - 'A' + 'a' : text[i]) != word[i])
+            return false;
+    }
+    return true;
 }
 
 /* The bytes in one "k", "MB", "GiB" and so on, or 0. */

@@ -1,9 +1,18 @@
 /* The deallocator thread. */
 #include "internal.h"
 
-enum { BACKLOG_JOBS = 1024, BACKLOG_BYTES = 256 << 20, CACHE_IDLE_SECONDS = 2 };
+enum { BACKLOG_JOBS = 1024, BACKLOG_BYTES = 256 << 20 };
 
 typedef enum { WORKER_ABSENT, WORKER_RUNNING, WORKER_STOPPING } worker_phase;
+
+/* A job in progress, on the worker or on a thread that helps it. The job frees itself, so this
+ * lives on that thread's stack. */
+typedef struct running_job {
+    tfp__link link;
+    struct running_job *outer;
+    int64_t number, bytes;
+    bool calls_back;
+} running_job;
 
 tfp__mutex tfp__worker_mutex = TFP__MUTEX_INIT;
 static struct {
@@ -13,62 +22,66 @@ static struct {
     unsigned pauses;
     bool disabled;
     tfp__job *first, *last;
-    int64_t pending_bytes, pending_count; /* queued or in progress, on any thread */
+    tfp__link running;
+    int64_t pending_bytes, pending_count; /* queued or running */
     int64_t jobs_submitted, jobs_taken;
-    int64_t job_in_progress; /* the number of the worker's own job, or 0 */
     atomic_bool watches_cache;
 } worker = {.has_work = TFP__CONDITION_INIT, .made_progress = TFP__CONDITION_INIT};
 
-static _Thread_local bool is_worker_thread;
+static TFP__THREAD_LOCAL bool is_worker_thread;
+static TFP__THREAD_LOCAL running_job *job_on_this_thread;
+
+static void pending_add(int64_t bytes, int count) {
+    worker.pending_bytes += bytes;
+    worker.pending_count += count;
+}
 
 /* Needs the lock, and drops it while the job runs. */
-static bool worker_run_one(void) {
+static void worker_run_first(void) {
     tfp__job *job = worker.first;
-    if (!job)
-        return false;
     worker.first = job->next;
-    worker.jobs_taken++;
-    int64_t bytes = (int64_t)job->bytes;
+    running_job running = {.outer = job_on_this_thread,
+                           .number = ++worker.jobs_taken,
+                           .bytes = (int64_t)job->bytes,
+                           .calls_back = job->calls_back};
+    tfp__list_push(&worker.running, &running.link);
+    job_on_this_thread = &running;
     tfp__unlock(&tfp__worker_mutex);
     job->run(job);
     tfp__lock(&tfp__worker_mutex);
-    worker.pending_bytes -= bytes;
-    worker.pending_count--;
+    job_on_this_thread = running.outer;
+    tfp__list_remove(&running.link);
+    pending_add(-running.bytes, -1);
     tfp__wake_all(&worker.made_progress);
-    return true;
 }
 
-/* Sleeps until there is work, emptying the cache if nobody uses it meanwhile. Needs the lock. */
+/* Sweeps the cache, then sleeps until there is work or another sweep is due. Needs the lock. */
 static void worker_idle(void) {
-    /* Cleared before the cache is read: a span cached from now on is either seen, or wakes us. */
-    worker.watches_cache = false;
-    if (!tfp__spans_cached()) {
-        tfp__wait(&worker.has_work, &tfp__worker_mutex, TFP__FOREVER);
-        return;
-    }
-    worker.watches_cache = true;
-    uint64_t activity = tfp__spans_activity();
-    int64_t deadline = tfp__now() + CACHE_IDLE_SECONDS * TFP__SECOND;
-    if (tfp__wait(&worker.has_work, &tfp__worker_mutex, deadline) ||
-        activity != tfp__spans_activity())
-        return;
+    /* Cleared before the cache is read: a span cached from now on is either seen, or sets it. */
+    bool was_watching = atomic_exchange(&worker.watches_cache, false);
     tfp__unlock(&tfp__worker_mutex);
-    tfp__cells_trim();
-    tfp__spans_trim();
+    int64_t next_sweep = tfp__spans_expire();
+    if (was_watching && next_sweep == TFP__FOREVER) {
+        tfp__cells_trim();
+        tfp__spans_trim();
+    }
     tfp__lock(&tfp__worker_mutex);
+    if (next_sweep != TFP__FOREVER)
+        worker.watches_cache = true;
+    else if (worker.watches_cache)
+        return;
+    if (!worker.first && worker.phase == WORKER_RUNNING)
+        tfp__wait(&worker.has_work, &tfp__worker_mutex, next_sweep);
 }
 
 static void worker_main(void) {
     is_worker_thread = true;
     tfp__lock(&tfp__worker_mutex);
     while (worker.first || worker.phase == WORKER_RUNNING) {
-        if (!worker.first) {
+        if (worker.first)
+            worker_run_first();
+        else
             worker_idle();
-            continue;
-        }
-        worker.job_in_progress = worker.jobs_taken + 1;
-        worker_run_one();
-        worker.job_in_progress = 0;
     }
     worker.watches_cache = false;
     tfp__unlock(&tfp__worker_mutex);
@@ -83,13 +96,15 @@ static bool worker_available(void) {
     return worker.phase == WORKER_RUNNING;
 }
 
+/* What a job releases is done as part of that job, so that waiting for the job waits for it all. */
 static bool backlog_has_room(void) {
-    return worker.pending_count < BACKLOG_JOBS && worker.pending_bytes < BACKLOG_BYTES;
+    return !job_on_this_thread && !worker.disabled && !worker.pauses &&
+           worker.pending_count < BACKLOG_JOBS && worker.pending_bytes < BACKLOG_BYTES;
 }
 
 bool tfp__worker_has_room(void) {
     tfp__lock(&tfp__worker_mutex);
-    bool has_room = !worker.disabled && backlog_has_room();
+    bool has_room = backlog_has_room();
     tfp__unlock(&tfp__worker_mutex);
     return has_room;
 }
@@ -101,8 +116,7 @@ bool tfp__worker_submit(tfp__job *job) {
         job->next = NULL;
         *(worker.first ? &worker.last->next : &worker.first) = job;
         worker.last = job;
-        worker.pending_bytes += (int64_t)job->bytes;
-        worker.pending_count++;
+        pending_add((int64_t)job->bytes, 1);
         worker.jobs_submitted++;
         tfp__wake_one(&worker.has_work);
     }
@@ -121,28 +135,36 @@ void tfp__worker_watch_cache(void) {
     tfp__unlock(&tfp__worker_mutex);
 }
 
+static bool any_job_running(int64_t last_number, bool callbacks_too) {
+    TFP__EACH(link, &worker.running) {
+        running_job *job = TFP__CONTAINER(link, running_job, link);
+        if (job->number <= last_number && (callbacks_too || !job->calls_back))
+            return true;
+    }
+    return false;
+}
+
 void tfp__worker_help(void) {
     tfp__start();
     tfp__lock(&tfp__worker_mutex);
-    while (worker_run_one()) {
-    }
+    int64_t last_number = worker.jobs_submitted;
+    while (worker.jobs_taken < last_number)
+        worker_run_first();
+    while (any_job_running(last_number, false))
+        tfp__wait(&worker.made_progress, &tfp__worker_mutex, TFP__FOREVER);
     tfp__unlock(&tfp__worker_mutex);
 }
 
 void tfp_drain(void) {
-    if (is_worker_thread) {
+    if (job_on_this_thread) { /* it would wait for itself, or for a job that waits for it */
         tfp__worker_help();
         return;
     }
     tfp__start();
     tfp__lock(&tfp__worker_mutex);
-    /* The second round is for what the first round's deallocators released. */
-    for (int round = 0; round < 2; round++) {
-        int64_t awaited = worker.jobs_submitted;
-        while (worker.jobs_taken < awaited ||
-               (worker.job_in_progress && worker.job_in_progress <= awaited))
-            tfp__wait(&worker.made_progress, &tfp__worker_mutex, TFP__FOREVER);
-    }
+    int64_t last_number = worker.jobs_submitted;
+    while (worker.jobs_taken < last_number || any_job_running(last_number, true))
+        tfp__wait(&worker.made_progress, &tfp__worker_mutex, TFP__FOREVER);
     tfp__unlock(&tfp__worker_mutex);
 }
 
@@ -172,8 +194,15 @@ void tfp__worker_resume(void) {
 void tfp__worker_in_child(void) {
     worker.has_work = worker.made_progress = (tfp__condition)TFP__CONDITION_INIT;
     worker.pauses = 0;
-    if (!is_worker_thread) /* jobs that other threads were running will never finish here */
-        worker.pending_bytes = worker.pending_count = 0;
+    /* The jobs that other threads were running will never finish here. */
+    worker.running = (tfp__link){0};
+    worker.pending_bytes = worker.pending_count = 0;
+    for (running_job *job = job_on_this_thread; job; job = job->outer) {
+        tfp__list_push(&worker.running, &job->link);
+        pending_add(job->bytes, 1);
+    }
+    for (tfp__job *job = worker.first; job; job = job->next)
+        pending_add((int64_t)job->bytes, 1);
 }
 
 void tfp__worker_pending(int64_t *bytes, int64_t *count) {

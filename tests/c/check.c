@@ -158,6 +158,23 @@ bool under_checker(void) {
 
 /* ---- Small helpers ---- */
 
+tfp_block *block_made(size_t size, unsigned flags) {
+    tfp_block *block;
+    CHECK_OK(tfp_block_new(size, flags, &block));
+    return block;
+}
+
+tfp_block *block_adopted(size_t size, unsigned flags, tfp_deallocator deallocator, void *context) {
+    tfp_block *block;
+    CHECK_OK(tfp_block_adopt(NULL, size, flags, deallocator, context, &block));
+    return block;
+}
+
+void count_call(void *data, size_t size, void *counter) {
+    (void)data, (void)size;
+    atomic_fetch_add((atomic_int *)counter, 1);
+}
+
 tfp_stats stats_now(void) {
     tfp_stats stats;
     tfp_stats_read(&stats);

@@ -67,6 +67,12 @@ extern const bool under_tsan;
 /* A sanitizer or Valgrind is slowing the program down and has replaced malloc. */
 bool under_checker(void);
 
+/* These must succeed. An adopted block has no bytes: it is there for its deallocator. */
+tfp_block *block_made(size_t size, unsigned flags);
+tfp_block *block_adopted(size_t size, unsigned flags, tfp_deallocator deallocator, void *context);
+/* A deallocator whose context is an atomic_int. */
+void count_call(void *data, size_t size, void *counter);
+
 tfp_stats stats_now(void);
 double seconds_now(void);
 void sleep_ms(long milliseconds);
