@@ -3,11 +3,7 @@
 #include "../framework/queue.h"
 #include "handles.h"
 
-enum {
-    SIGNAL_CHECKS_PER_SECOND = 20,
-    QUICK_OFFER_COMPONENTS = 16,
-    NUMPY_C_CONTIGUOUS = 1
-};
+enum { SIGNAL_CHECKS_PER_SECOND = 20, QUICK_OFFER_COMPONENTS = 16, NUMPY_C_CONTIGUOUS = 1 };
 
 /* NumPy's PyArrayObject_fields, after the object header. */
 typedef struct {
@@ -31,7 +27,7 @@ typedef struct {
     tfp_py_call shown;
     tfp__call call;
     const python_queue *owner; /* valid during the steps, but not in tfp_py_call_free */
-    size_t record_size;
+    size_t record_size, offered;
     bool holds_queue;
     /* Then a column for each component or, as they are smaller, a tensor. */
 } python_call;
@@ -112,8 +108,8 @@ tfp_py_call *tfp_py_call_new(intptr_t handle) {
 static int64_t step_result(python_call *self, tfp_status status) {
     self->shown.refused_size = self->call.refused_size;
     self->shown.wrong_component = self->call.wrong_component;
-    if (!self->call.in_line)
-        self->shown.unaccepted = self->call.elements.count;
+    if (self->offered && !self->call.in_line)
+        self->shown.accepted = self->offered - self->call.elements.count;
     return -(int64_t)status;
 }
 
@@ -132,6 +128,7 @@ int64_t tfp_py_call_enqueue(tfp_py_call *call, const intptr_t *arrays, bool many
     if (!tensors_read(self->owner, arrays, self->call.queue->options.component_count, tensors))
         return -TFP_INVALID;
     tfp_status status = tfp__call_pack(&self->call, tensors, many);
+    self->offered = self->call.elements.count;
     return step_result(self, status ? status : python_call_start(self, timeout));
 }
 
@@ -173,18 +170,20 @@ int64_t tfp_py_call_pad(tfp_py_call *call, bool quick) {
     return step_result(self, tfp__call_pad(&self->call, call->columns));
 }
 
-void tfp_py_call_cancel(tfp_py_call *call, size_t owned) {
+size_t tfp_py_call_cancel(tfp_py_call *call, size_t owned) {
     if (!call)
-        return;
+        return 0;
     python_call *self = as_python_call(call);
     size_t count = self->call.queue->options.component_count;
     tfp__call_cancel(&self->call);
+    step_result(self, TFP_OK);
     tfp__chain_free(&self->call.elements);
     if (!self->call.consumes)
-        return;
+        return call->accepted;
     for (size_t i = 0; i < owned; i++)
         *(i < count ? &call->columns[i].block : &call->columns[i - count].lengths) = NULL;
     tfp__columns_release(call->columns, count);
+    return 0;
 }
 
 void tfp_py_call_free(tfp_py_call *call) {

@@ -27,7 +27,7 @@ typedef struct tfp_py_call {
     int64_t *dims; /* to save Python the indexing */
     size_t refused_size;
     size_t wrong_component;
-    size_t unaccepted; /* elements that an enqueue which failed did not get in */
+    size_t accepted; /* by an enqueue that has ended */
 } tfp_py_call;
 
 /* NULL if the handle is 0 or the system is out of memory. */
@@ -47,8 +47,9 @@ int64_t tfp_py_call_dequeue(tfp_py_call *call, int kind, int64_t count, int64_t 
 /* Fills the columns. With `quick`, -TFP_OVERFLOW asks to be called again without the GIL. */
 int64_t tfp_py_call_pad(tfp_py_call *call, bool quick);
 
-/* Undoes a call. Python has taken over `owned` blocks: the columns' first, then their lengths. */
-void tfp_py_call_cancel(tfp_py_call *call, size_t owned);
+/* Undoes a call, and returns `accepted`.
+ * Python has taken over `owned` blocks: the columns' first, then their lengths. */
+size_t tfp_py_call_cancel(tfp_py_call *call, size_t owned);
 /* Frees a call, which makes its dequeue final. */
 void tfp_py_call_free(tfp_py_call *call);
 

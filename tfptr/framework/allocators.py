@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
 from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError, RangeError
+from tfptr.framework.arguments import as_flag
 from tfptr.pointers.allocation import MAX_SIZE, native_allocator, obtain
 from tfptr.pointers.arguments import MISSING, as_count, as_integer, is_integer, wrong_type
 from tfptr.pointers.byte_pointer import BytePointer
@@ -193,13 +194,12 @@ class TrackingAllocator(Allocator):
             return
         if base is None:
             raise NullPointerError("the base allocator is None")
-        if getattr(track_sizes, "ndim", 0) or track_sizes not in (True, False):
-            raise wrong_type("track_sizes", "True or False", track_sizes)
+        tracks = as_flag(track_sizes, "track_sizes")
         native, _held = native_allocator(base)
         out = ffi.new("tfp_tracker **")
 
         def attempt() -> int:
-            status: int = lib.tfp_tracker_new(native, bool(track_sizes), out)
+            status: int = lib.tfp_tracker_new(native, tracks, out)
             if status == lib.TFP_OVERFLOW:
                 raise RangeError("trackers nest at most 256 deep")
             return -status

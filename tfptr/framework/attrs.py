@@ -81,6 +81,7 @@ class _TextAccess(_SpanAccess):
 class _ShapesAccess(_SpanAccess):
     def span_of(self, value: Any) -> tuple[Any, int]:
         if isinstance(value, PartialTensorShape):
+            value._held()
             return value, value._range_bytes() // value._size
         if isinstance(value, (Pointer, set, dict, range)) or getattr(value, "ndim", 1) == 0:
             raise wrong_type("the shapes", "a PartialTensorShape or a list of shapes", value)

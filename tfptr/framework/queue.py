@@ -7,16 +7,17 @@ until Python drops it on the way out, and any exception before that puts them ba
 from __future__ import annotations
 
 from functools import partial
-from numbers import Real
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError
+from tfptr.errors import ArgumentError, ArgumentTypeError, Error, NullPointerError
+from tfptr.framework.arguments import NO_END, as_batch_size, as_flag, as_nanoseconds
 from tfptr.framework.attrs import Attrs
 from tfptr.framework.queue_errors import CancelledError, DeadlineExceededError, OutOfRangeError
 from tfptr.framework.shapes import compatible, describe
 from tfptr.pointers.allocation import reclaim, refusal
-from tfptr.pointers.arguments import LONG_MAX, as_count, as_long, wrong_type
+from tfptr.pointers.arguments import LONG_MAX, wrong_type
 from tfptr.pointers.runtime import LOCK, LONG_JOB, address_of, ffi, lib, without_gil
 
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ _ONE, _MANY = lib.TFP_DEQUEUE_ONE, lib.TFP_DEQUEUE_MANY
 _UP_TO, _BATCH = lib.TFP_DEQUEUE_UP_TO, lib.TFP_DEQUEUE_BATCH
 _WAITING, _UNPADDED = -lib.TFP_BUSY, -lib.TFP_OVERFLOW
 _NO_MEMORY = (-lib.TFP_NO_MEMORY, -lib.TFP_LIMIT, -lib.TFP_PHYSICAL_LIMIT)
+
+_NBYTES = attrgetter("nbytes")
+_ELEMENT_WORK = 256  # making an element takes about as long as copying this many bytes
 
 _offer, _offer_each = lib.tfp_py_queue_offer, lib.tfp_py_queue_offer_each
 _new_call, _free_call, _dequeue = lib.tfp_py_call_new, lib.tfp_py_call_free, lib.tfp_py_call_dequeue
@@ -48,25 +52,6 @@ class _Ending:
 
 
 _endings: WeakValueDictionary[int, _Ending] = WeakValueDictionary()
-
-
-def _nanoseconds(seconds: Any, what: str = "the timeout") -> int:
-    if seconds is None:
-        return -1
-    if type(seconds) is not float:
-        if isinstance(seconds, bool) or not isinstance(seconds, Real):
-            raise wrong_type(what, "a number of seconds or None", seconds)
-        seconds = seconds if isinstance(seconds, int) else float(seconds)
-    if not seconds >= 0:
-        raise ArgumentError(f"{what} must be zero or more seconds, not {seconds}")
-    return int(seconds * 1e9) if seconds < 9e9 else -1
-
-
-def _batch_size(size: object, least: int = 0) -> int:
-    count = as_count(as_long(size, "the batch size"), "the batch size")
-    if count < least:
-        raise ArgumentError(f"the batch size must be at least {least}")
-    return count
 
 
 class PaddingFIFOQueue:
@@ -183,12 +168,12 @@ class PaddingFIFOQueue:
     def enqueue_many(self, vals: Any, timeout: float | None = None) -> None:
         """Enqueues one element for each index of the first dimension, with no other between them.
 
-        After a timeout or a cancelling close, the error's `enqueued` says how many got in.
+        After a timeout, a close or an interrupt, the exception's `enqueued` is how many got in.
         """
         self._enqueue(vals, timeout, True)
 
     def _enqueue(self, vals: Any, timeout: float | None, many: bool) -> None:
-        patience, components = _nanoseconds(timeout), self._components
+        patience, components = as_nanoseconds(timeout), self._components
         kept: list[object] = []
         if len(components) == 1:
             arrays = [components[0].convert(vals, kept)]
@@ -199,26 +184,26 @@ class PaddingFIFOQueue:
         else:
             arrays = [each.convert(vals[index], kept) for index, each in enumerate(components)]
         if many or not _offer_each(self._handle, [*map(id, arrays)], len(arrays)):
-            self._enqueue_arrays([array.view() for array in arrays], many, patience)
+            self._enqueue_arrays(arrays, many, patience)
 
     def _enqueue_arrays(self, arrays: list[Any], many: bool, patience: int) -> None:
-        """`arrays` are views that no other thread can reshape while C reads them."""
         count = len(arrays[0]) if many and arrays[0].ndim else 1
-        is_long = sum(array.nbytes for array in arrays) + 256 * count >= LONG_JOB
-        start = _enqueue_without_gil if is_long else lib.tfp_py_call_enqueue
+        start = lib.tfp_py_call_enqueue
+        if sum(map(_NBYTES, arrays)) + count * _ELEMENT_WORK >= LONG_JOB:
+            # Views, so that no other thread can reshape them while C reads.
+            start, arrays = _enqueue_without_gil, [array.view() for array in arrays]
         call = _gc(_new_call(self._handle), _free_call)
         try:
-            result = self._allocating(
-                call, partial(start, call, [*map(id, arrays)], many, patience)
-            )
+            result = self._allocating(start, call, [*map(id, arrays)], many, patience)
             while result == _WAITING:
                 result = _wait(call)
             if result == -lib.TFP_INVALID:
                 raise self._shape_error(arrays, call.wrong_component, many)
             if result:
-                raise self._enqueue_error(result, count - call.unaccepted, count)
-        except BaseException:
-            lib.tfp_py_call_cancel(call, 0)
+                raise self._enqueue_error(result, call.accepted, count)
+        except BaseException as error:
+            enqueued = lib.tfp_py_call_cancel(call, 0)
+            vars(error)["enqueued"] = enqueued  # on a KeyboardInterrupt too
             raise
 
     def _shape_error(self, arrays: list[Any], index: int, many: bool) -> ArgumentError:
@@ -231,15 +216,12 @@ class PaddingFIFOQueue:
             problem = f"has {given[0]} elements, but one call takes fewer than 2**31"
         return ArgumentError(f"component {index} {problem}")
 
-    def _enqueue_error(self, result: int, enqueued: int, count: int) -> BaseException:
-        progress = f", with {enqueued} of {count} elements enqueued" if enqueued else ""
-        error: CancelledError | DeadlineExceededError
+    def _enqueue_error(self, result: int, accepted: int, count: int) -> Error:
+        progress = f", with {accepted} of {count} elements enqueued" if accepted else ""
         if result == -lib.TFP_TIMEOUT:
-            error = DeadlineExceededError(f"the queue was still full at the timeout{progress}")
-        else:
-            error = CancelledError(f"the queue is closed{progress}")
-            error.__cause__ = self._ending.error
-        error.enqueued = enqueued
+            return DeadlineExceededError(f"the queue was still full at the timeout{progress}")
+        error = CancelledError(f"the queue is closed{progress}")
+        error.__cause__ = self._ending.error
         return error
 
     # ---- Dequeueing ----
@@ -256,14 +238,14 @@ class PaddingFIFOQueue:
         Raises OutOfRangeError, and takes none, if the queue is closed with fewer.
         """
         if type(n) is not int or not 0 <= n <= LONG_MAX:
-            n = _batch_size(n)
+            n = as_batch_size(n)
         return self._dequeue(_MANY, n, timeout, with_lengths, 0)
 
     def dequeue_up_to(
         self, n: SupportsIndex, timeout: float | None = None, with_lengths: bool = False
     ) -> Any:
         """As `dequeue_many`, but a closed queue gives what it has left, if it has any."""
-        return self._dequeue(_UP_TO, _batch_size(n), timeout, with_lengths, 0)
+        return self._dequeue(_UP_TO, as_batch_size(n), timeout, with_lengths, 0)
 
     def dequeue_batch(
         self,
@@ -276,7 +258,7 @@ class PaddingFIFOQueue:
 
         The batch is never empty, and `timeout` raises only if there is still no element.
         """
-        size, patience = _batch_size(max_size, 1), _nanoseconds(max_wait, "max_wait")
+        size, patience = as_batch_size(max_size, 1), as_nanoseconds(max_wait, "max_wait")
         return self._dequeue(_BATCH, size, timeout, with_lengths, patience)
 
     def batches(
@@ -289,20 +271,20 @@ class PaddingFIFOQueue:
         """Batches of `n`, until the queue is closed and empty; the last may be short, and so may
         any if `max_wait` is given. After `close(error=e)` it ends in an OutOfRangeError caused by
         `e`. It can be resumed after a timeout or an interrupt."""
-        _nanoseconds(timeout)
-        patience = _nanoseconds(max_wait, "max_wait")
-        return _Batches(self, (_BATCH, _batch_size(n, 1), timeout, with_lengths, patience))
+        as_nanoseconds(timeout)
+        patience = as_nanoseconds(max_wait, "max_wait")
+        return _Batches(self, (_BATCH, as_batch_size(n, 1), timeout, with_lengths, patience))
 
     def _dequeue(
         self, kind: int, count: int, timeout: float | None, with_lengths: bool, max_wait: int
     ) -> Any:
-        patience = -1 if timeout is None else _nanoseconds(timeout)
+        patience = NO_END if timeout is None else as_nanoseconds(timeout)
         call = _gc(_new_call(self._handle), _free_call)
         size = -1
         owners: Any = ()
         try:
-            if (with_lengths or max_wait) and call:
-                lib.tfp_py_call_prepare(call, max_wait, bool(with_lengths))
+            if (with_lengths is not False or max_wait) and call:
+                lib.tfp_py_call_prepare(call, max_wait, as_flag(with_lengths, "with_lengths"))
             size = _dequeue(call, kind, count, patience)
             if size < 0:
                 owners = []
@@ -317,23 +299,23 @@ class PaddingFIFOQueue:
         while result == _WAITING:
             result = _wait(call)
         if result == -lib.TFP_TIMEOUT:
-            raise DeadlineExceededError(f"the queue did not get {count} elements by the timeout")
+            raise DeadlineExceededError(f"the timeout passed before the queue could give {count}")
         if result == -lib.TFP_OUT_OF_RANGE:
             cause = self._ending.error
             why = "" if cause is None else f" because of {type(cause).__name__}"
             left = f"with {self.size()} elements left"
             raise OutOfRangeError(f"the queue is closed{why}, {left}") from cause
-        self._allocating(call, partial(_pad, call))
+        self._allocating(_pad, call)
         return self._read_columns(call.columns, owners)
 
-    def _allocating(self, call: Any, step: Callable[[], int]) -> int:
+    def _allocating(self, step: Callable[..., int], call: Any, *arguments: object) -> int:
         """The result of a step. If memory is short, it reclaims and tries again, once."""
         if not call:
             self._native()
             raise refusal(lib.TFP_NO_MEMORY, 0)
-        result = step()
+        result = step(call, *arguments)
         if result in _NO_MEMORY and reclaim(-result, call.refused_size):
-            result = step()
+            result = step(call, *arguments)
         if result in _NO_MEMORY:
             raise refusal(-result, call.refused_size)
         return result
@@ -357,9 +339,7 @@ class PaddingFIFOQueue:
         becomes the `__cause__` of what the queue's other users raise. As in TensorFlow, a second
         close raises CancelledError, unless it cancels or reports an error.
         """
-        if isinstance(cancel_pending_enqueues, BaseException):
-            raise ArgumentTypeError("pass the exception by name, as in close(error=e)")
-        cancel = bool(cancel_pending_enqueues)
+        cancel = as_flag(cancel_pending_enqueues, "cancel_pending_enqueues")
         if not self._close(cancel, error) and not cancel and error is None:
             raise CancelledError("the queue is already closed") from self._ending.error
 

@@ -123,7 +123,7 @@ class Numbers(Component):
 
 
 def _as_bytes(item: object) -> bytes:
-    if isinstance(item, (bytes, bytearray, memoryview)):
+    if isinstance(item, (bytes, bytearray)):
         return bytes(item)
     if isinstance(item, str):
         return encode_text(item)

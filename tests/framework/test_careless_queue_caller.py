@@ -1,0 +1,87 @@
+"""Every method of the queue, allocators, shapes and devices, with every kind of wrong argument."""
+
+import inspect
+import itertools
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import tfptr
+from tfptr import BytePointer, Device, PaddingFIFOQueue, PartialTensorShape, TrackingAllocator
+
+Attrs = PaddingFIFOQueue.Attrs
+
+
+def closed(pointer):
+    pointer.close()
+    return pointer
+
+
+def closed_queue():
+    """Closed, so that no call can wait."""
+    queue = PaddingFIFOQueue([np.int32], Attrs().Shapes([[-1]]))
+    queue.enqueue_many([[1]] * 50)
+    return closed(queue)
+
+
+def careless_values():
+    numbers = [0, 2, -1, 2**63, 10**400, np.uint8(2), np.float32("nan"), Fraction(10**400), True]
+    others = [None, "x", b"x", [2**63], [[None]], np.array([1, 2]), np.array(1), object(), dict]
+    return [
+        *numbers,
+        *others,
+        tfptr.Pointer(),
+        closed(BytePointer(8)),
+        closed(PartialTensorShape()),
+    ]
+
+
+SUBJECTS = {
+    "queue": closed_queue,
+    "shape": lambda: PartialTensorShape([2, -1]),
+    "attrs": Attrs,
+    "device": lambda: Device("a", "CPU", 1),
+    "tracker": lambda: TrackingAllocator(tfptr.cpu_allocator(), True),
+}
+STATES = {
+    "live": lambda subject: subject,
+    "closed": closed,
+    "null": lambda subject: type(subject)(None),
+    "cast": lambda subject: type(subject)(BytePointer(8).fill(2)),
+}
+
+
+def call_carelessly(function, values, most=2):
+    parameters = inspect.signature(function).parameters.values()
+    required = sum(
+        each.default is each.empty and each.kind != each.VAR_POSITIONAL for each in parameters
+    )
+    positional = sum(each.kind != each.KEYWORD_ONLY for each in parameters)
+    refusals = 0
+    for count in range(required, positional + 1):
+        for last in itertools.product(values, repeat=min(count, most)):
+            try:
+                function(*[1] * (count - len(last)), *last)
+            except tfptr.Error:
+                refusals += 1
+    return refusals
+
+
+@pytest.mark.parametrize(
+    ("name", "state"),
+    [(name, state) for name in SUBJECTS for state in STATES if name != "queue" or state == "live"],
+)
+def test_methods_return_or_raise_a_tfptr_error(name, state):
+    kind, values, refusals = type(SUBJECTS[name]()), careless_values(), 0
+    for method in sorted({*dir(kind)} - {*dir(tfptr.Struct)} | {"close"} & {*vars(kind)}):
+        subject = STATES[state](SUBJECTS[name]())
+        if not method.startswith("_") and inspect.isroutine(getattr(kind, method)):
+            refusals += call_carelessly(getattr(subject, method), values)
+        assert repr(subject)
+    assert refusals or (name, state) == ("device", "live")
+
+
+@pytest.mark.parametrize("kind", [PaddingFIFOQueue, PartialTensorShape, Device, TrackingAllocator])
+def test_constructors_return_or_raise_a_tfptr_error(kind):
+    assert call_carelessly(kind, careless_values())

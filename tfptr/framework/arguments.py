@@ -1,0 +1,36 @@
+"""Checks for the flags, times and batch sizes that queues and allocators take."""
+
+from __future__ import annotations
+
+from numbers import Rational, Real
+from typing import Any
+
+from tfptr.errors import ArgumentError
+from tfptr.pointers.arguments import as_count, as_long, wrong_type
+
+NO_END = -1
+
+
+def as_flag(value: object, what: str) -> bool:
+    if getattr(value, "ndim", 0) or value not in (True, False):
+        raise wrong_type(what, "True or False", value)
+    return bool(value)
+
+
+def as_nanoseconds(seconds: Any, what: str = "the timeout") -> int:
+    if seconds is None:
+        return NO_END
+    if type(seconds) is not float and type(seconds) is not int:
+        if isinstance(seconds, bool) or not isinstance(seconds, Real):
+            raise wrong_type(what, "a number of seconds or None", seconds)
+        seconds = seconds if isinstance(seconds, Rational) else float(seconds)
+    if not seconds >= 0:
+        raise ArgumentError(f"{what} must be zero or more seconds, not {seconds}")
+    return int(seconds * 1e9) if seconds < 9e9 else NO_END
+
+
+def as_batch_size(size: object, least: int = 0) -> int:
+    count = as_count(as_long(size, "the batch size"), "the batch size")
+    if count < least:
+        raise ArgumentError(f"the batch size must be at least {least}")
+    return count
