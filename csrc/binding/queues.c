@@ -66,6 +66,14 @@ static inline bool tensors_read(const python_queue *owner, const intptr_t *array
     return true;
 }
 
+/* An element that is too costly to make in vain: a large one, or one that an allocator sees. */
+static TFP__COLD tfp__element *element_if_room(tfp_queue *queue, const tfp_tensor *tensors) {
+    tfp__call call = {
+        .queue = queue, .block_flags = TFP_NO_RECLAIM, .longest_copy = TFP_PY_LONG_JOB};
+    bool has_room = tfp_queue_size(queue) < (size_t)queue->options.capacity;
+    return has_room && !tfp__call_pack(&call, tensors, false) ? call.elements.first : NULL;
+}
+
 bool tfp_py_queue_offer_each(intptr_t handle, const intptr_t *arrays, size_t count) {
     const python_queue *owner = (python_queue *)handle;
     tfp_tensor tensors[QUICK_OFFER_COMPONENTS];
@@ -73,6 +81,8 @@ bool tfp_py_queue_offer_each(intptr_t handle, const intptr_t *arrays, size_t cou
         count > QUICK_OFFER_COMPONENTS || !tensors_read(owner, arrays, count, tensors))
         return false;
     tfp__element *element = tfp__element_new_small(owner->queue, tensors);
+    if (!element)
+        element = element_if_room(owner->queue, tensors);
     return element && tfp__queue_offer(owner->queue, element);
 }
 

@@ -33,7 +33,7 @@ typedef struct tfp__chain {
 typedef struct tfp__call {
     tfp_queue *queue;
     unsigned block_flags;
-    size_t longest_copy;    /* unless 0, padding a larger column fails with TFP_OVERFLOW */
+    size_t longest_copy;    /* unless 0, a larger element or column fails with TFP_OVERFLOW */
     size_t refused_size;    /* after an allocation has failed */
     size_t wrong_component; /* after TFP_INVALID */
     bool consumes;

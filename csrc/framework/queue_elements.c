@@ -133,6 +133,8 @@ static inline tfp__element *element_in_cell(const tfp_queue *queue, size_t size)
 static tfp_status element_allocate(tfp__call *call, size_t size, tfp__element **out) {
     if ((*out = element_in_cell(call->queue, size)))
         return TFP_OK;
+    if (call->longest_copy && size > call->longest_copy)
+        return TFP_OVERFLOW;
     tfp_block *block;
     tfp_status status = call_allocate(call, size, TFP_ALIGNED, &block);
     if (!status)

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from functools import partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, NullPointerError
 from tfptr.framework.arguments import NO_END, as_batch_size, as_flag, as_nanoseconds
-from tfptr.framework.attrs import Attrs
+from tfptr.framework.attrs import Attrs as _Attrs
 from tfptr.framework.queue_errors import CancelledError, DeadlineExceededError, OutOfRangeError
 from tfptr.framework.shapes import compatible, describe
 from tfptr.pointers.allocation import reclaim, refusal
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from typing import SupportsIndex
 
     from typing_extensions import Self
-
-    from tfptr.framework import attrs as attrs_module
 
 _ONE, _MANY = lib.TFP_DEQUEUE_ONE, lib.TFP_DEQUEUE_MANY
 _UP_TO, _BATCH = lib.TFP_DEQUEUE_UP_TO, lib.TFP_DEQUEUE_BATCH
@@ -80,14 +78,14 @@ class PaddingFIFOQueue:
         "_read_columns",
     )
 
-    Attrs = Attrs
+    Attrs: TypeAlias = _Attrs
     _no_ending = _Ending()
     _free = staticmethod(lib.tfp_py_queue_free)
 
     def __init__(
         self,
         component_types: Any,
-        attrs: attrs_module.Attrs,
+        attrs: Attrs,
         *,
         padding_values: Any = None,
         allocator: object = None,
@@ -122,27 +120,27 @@ class PaddingFIFOQueue:
     # ---- Attributes ----
 
     @staticmethod
-    def Shapes(shapes: Any, /) -> attrs_module.Attrs:
+    def Shapes(shapes: Any, /) -> Attrs:
         """`Attrs().Shapes(shapes)`."""
-        with Attrs() as defaults:
+        with _Attrs() as defaults:
             return defaults.Shapes(shapes)
 
     @staticmethod
-    def Capacity(capacity: int, /) -> attrs_module.Attrs:
+    def Capacity(capacity: int, /) -> Attrs:
         """`Attrs().Capacity(capacity)`."""
-        with Attrs() as defaults:
+        with _Attrs() as defaults:
             return defaults.Capacity(capacity)
 
     @staticmethod
-    def Container(name: Any, /) -> attrs_module.Attrs:
+    def Container(name: Any, /) -> Attrs:
         """`Attrs().Container(name)`."""
-        with Attrs() as defaults:
+        with _Attrs() as defaults:
             return defaults.Container(name)
 
     @staticmethod
-    def SharedName(name: Any, /) -> attrs_module.Attrs:
+    def SharedName(name: Any, /) -> Attrs:
         """`Attrs().SharedName(name)`."""
-        with Attrs() as defaults:
+        with _Attrs() as defaults:
             return defaults.SharedName(name)
 
     @property
@@ -161,7 +159,9 @@ class PaddingFIFOQueue:
 
     def enqueue(self, vals: Any, timeout: float | None = None) -> None:
         """Copies one element in, waiting for room. Raises CancelledError if the queue is closed."""
-        if type(vals) is self._ndarray and timeout is None and _offer(self._handle, id(vals)):
+        if timeout is not None:
+            as_nanoseconds(timeout)  # a bad one is refused even if there is room
+        if type(vals) is self._ndarray and _offer(self._handle, id(vals)):
             return
         self._enqueue(vals, timeout, False)
 
@@ -173,7 +173,7 @@ class PaddingFIFOQueue:
         self._enqueue(vals, timeout, True)
 
     def _enqueue(self, vals: Any, timeout: float | None, many: bool) -> None:
-        patience, components = as_nanoseconds(timeout), self._components
+        components = self._components
         kept: list[object] = []
         if len(components) == 1:
             arrays = [components[0].convert(vals, kept)]
@@ -182,9 +182,11 @@ class PaddingFIFOQueue:
         elif len(vals) != len(components):
             raise ArgumentError(f"the queue has {len(components)} components, not {len(vals)}")
         else:
-            arrays = [each.convert(vals[index], kept) for index, each in enumerate(components)]
+            arrays = []
+            for component in components:
+                arrays.append(component.convert(vals[component.index], kept))
         if many or not _offer_each(self._handle, [*map(id, arrays)], len(arrays)):
-            self._enqueue_arrays(arrays, many, patience)
+            self._enqueue_arrays(arrays, many, as_nanoseconds(timeout))
 
     def _enqueue_arrays(self, arrays: list[Any], many: bool, patience: int) -> None:
         count = len(arrays[0]) if many and arrays[0].ndim else 1

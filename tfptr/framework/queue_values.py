@@ -6,6 +6,8 @@ This module imports NumPy, so it is imported only when the first queue is made.
 from __future__ import annotations
 
 from functools import partial
+from struct import error as PackError
+from struct import pack
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,7 +36,7 @@ class Component:
     """Converts one component's values. `stored` is the dtype of the items that C sees."""
 
     def __init__(self, index: int, dtype: np.dtype[Any]) -> None:
-        self.name = f"component {index}"
+        self.index, self.name = index, f"component {index}"
         self.dtype = self.stored = dtype
         self.item_size = dtype.itemsize
         self.rank = 0  # set when the queue is opened
@@ -44,7 +46,7 @@ class Component:
         if type(value) is np.ndarray and value.dtype is self.stored and value.flags.c_contiguous:
             return value
         try:
-            array = np.asarray(self._convert(value, kept), order="C")
+            array = self._convert(value, kept)
         except Error as error:
             raise type(error)(f"{self.name}: {error}") from None
         except (ValueError, TypeError) as error:
@@ -62,9 +64,18 @@ class Component:
 class Numbers(Component):
     """Arrays and NumPy scalars are judged by their dtype, and Python's numbers by their values."""
 
+    def __init__(self, index: int, dtype: np.dtype[Any]) -> None:
+        super().__init__(index, dtype)
+        self.integer_code = dtype.char if dtype.kind in "iu" else ""
+
     def _convert(self, value: Any, kept: list[object]) -> Array:
-        if type(value) is int and self.dtype.kind in "iu":
+        if self.integer_code and type(value) is int:
             return self._from_integers(value)
+        if self.integer_code and type(value) is list:
+            try:  # the commonest list, tokens, which `struct` checks faster than NumPy reads it
+                return np.frombuffer(pack(f"{len(value)}{self.integer_code}", *value), self.dtype)
+            except (PackError, TypeError):
+                pass
         if type(value) in _PYTHON_VALUES or isinstance(value, (list, tuple, range)):
             return self._from_python(value)
         array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
