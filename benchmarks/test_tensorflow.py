@@ -1,0 +1,159 @@
+"""tfptr.tf beside stock TensorFlow, from NumPy arrays to NumPy arrays."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import pytest
+
+import tfptr
+from benchmarks.harness import row, rows
+
+tf = pytest.importorskip("tensorflow")
+
+SECTION = "TensorFlow"
+ROOT = Path(__file__).resolve().parent.parent
+LARGE = 16 << 20  # floats in 64 MiB
+
+SIGNATURES, SESSION, CALLABLE = "signatures[...]", "Session.run", "private callable"
+CALLERS = ["tfptr", SIGNATURES, SESSION, CALLABLE]
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    random = np.random.default_rng(0)
+
+    def save(name, shape, sizes, body):
+        module = tf.Module()
+        module.weights = [tf.Variable(random.standard_normal(size, np.float32)) for size in sizes]
+        function = tf.function(lambda x: {"y": body(x, *module.weights)}, autograph=False)
+        signature = function.get_concrete_function(tf.TensorSpec(shape, name="x"))
+        tf.saved_model.save(module, str(folder / name), signature)
+
+    def mlp(x, *weights):
+        for kernel, bias in zip(weights[::2], weights[1::2], strict=True):
+            x = tf.nn.relu(x @ kernel + bias)
+        return x
+
+    save("tiny", [None, 4], [4, 4], lambda x, scale, bias: x * scale + bias)
+    save("mlp", [None, 64], [(64, 128), 128, (128, 128), 128, (128, 10), 10], mlp)
+    save("large", [None], [], tf.nn.relu)
+    return folder
+
+
+def caller(contender, path, inter_op_threads):
+    """Source text that gives the model's output for `x`, and the names that it uses."""
+    if contender.startswith("tfptr"):
+        threads = None if inter_op_threads == -1 else inter_op_threads
+        model = tfptr.tf.load_saved_model(path, inter_op_threads=threads)
+        x = "from_array(x, copy=False)" if "copy=False" in contender else "x"
+        return f"model(x={x})['y']", {"model": model, "from_array": tfptr.TensorHandle.from_array}
+    if contender == SIGNATURES:
+        loaded = tf.saved_model.load(str(path))
+        names = {"loaded": loaded, "call": loaded.signatures["serving_default"]}
+        return "call(x=convert(x))['y'].numpy()", {**names, "convert": tf.convert_to_tensor}
+
+    from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+    v1 = tf.compat.v1
+    config = v1.ConfigProto(inter_op_parallelism_threads=inter_op_threads)
+    session = v1.Session(graph=tf.Graph(), config=config)
+    with session.graph.as_default():
+        graph = v1.saved_model.load(session, ["serve"], str(path))
+    signature = graph.signature_def["serving_default"]
+    feed, fetch = signature.inputs["x"].name, signature.outputs["y"].name
+    if contender == SESSION:
+        feed, fetch = map(session.graph.get_tensor_by_name, (feed, fetch))
+        return "run(fetch, {feed: x})", {"run": session.run, "feed": feed, "fetch": fetch}
+    call = session._make_callable_from_options(CallableOptions(feed=[feed], fetch=[fetch]))
+    return "call(x)[0]", {"call": call}
+
+
+def time_model(measure, contender, path, x, inter_op_threads=-1):
+    code, names = caller(contender, path, inter_op_threads)
+    names["x"] = x
+    expected = tf.saved_model.load(str(path)).signatures["serving_default"](x=x)["y"].numpy()
+    assert np.allclose(eval(code, names), expected, rtol=1e-3, atol=1e-2)
+    del expected
+    measure.statement(code, names)
+
+
+@rows(
+    (SECTION, "one call of a tiny model", CALLERS, {SIGNATURES: 10, SESSION: 4}, ("tiny", 4, -1)),
+    (SECTION, "the same on the thread pool", ["tfptr", SESSION, CALLABLE], None, ("tiny", 4, 0)),
+    (SECTION, "a three-layer MLP, batch 1", CALLERS, {SIGNATURES: 5}, ("mlp", 64, -1)),
+)
+def test_small_model(measure, contender, case, models):
+    name, width, threads = case
+    x = np.linspace(-1, 1, width, dtype=np.float32)[None]
+    time_model(measure, contender, models / name, x, threads)
+
+
+@row(SECTION, "64 MiB through one Relu", CALLERS, {SIGNATURES: 2})
+def test_large_input(measure, contender, models):
+    time_model(measure, contender, models / "large", np.linspace(-1, 1, LARGE, dtype=np.float32))
+
+
+@row(SECTION, "the same, aligned", ["tfptr copy=False", *CALLERS[1:]], {SIGNATURES: 4})
+def test_large_shared_input(measure, contender, models):
+    x = tfptr.FloatPointer(LARGE).numpy()
+    x[:] = np.linspace(-1, 1, LARGE)
+    time_model(measure, contender, models / "large", x)
+
+
+@row(SECTION, "one small eager op", ["tfptr", "tf.raw_ops"], {"tf.raw_ops": 1})
+def test_eager_op(measure, contender):
+    names = {"a": np.ones(4, np.float32), "execute": tfptr.tf.execute, "add": tf.raw_ops.AddV2}
+    code = "execute('AddV2', a, a).numpy()" if contender == "tfptr" else "add(x=a, y=a).numpy()"
+    assert eval(code, names).tolist() == [2] * 4
+    measure.statement(code, names)
+
+
+@row(SECTION, "the same on tensors", ["tfptr", "tf.raw_ops"], None)
+def test_eager_op_on_tensors(measure, contender):
+    make = tfptr.TensorHandle.from_array if contender == "tfptr" else tf.constant
+    names = {"a": make([1.0] * 4), "execute": tfptr.tf.execute, "add": tf.raw_ops.AddV2}
+    measure.statement("execute('AddV2', a, a)" if contender == "tfptr" else "add(x=a, y=a)", names)
+
+
+FIRST_RESULT = {
+    "tfptr": "import tfptr.tf; y = tfptr.tf.load_saved_model(path)(x=x)['y']",
+    SIGNATURES: "import tensorflow as tf; loaded = tf.saved_model.load(path); "
+    "y = loaded.signatures['serving_default'](x=x)['y'].numpy()",
+}
+# The kernel's own high-water mark: getrusage would count the memory of the process that forked.
+SCRIPT = """
+import sys, numpy
+path, x = sys.argv[1], numpy.ones((1, 4), numpy.float32)
+{}
+print([line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line][0], flush=True)
+"""
+
+
+def first_result(contender, path):
+    """The seconds until a new process has a result, and its peak resident bytes by then."""
+    command = [sys.executable, "-c", SCRIPT.format(FIRST_RESULT[contender]), str(path)]
+    # Both start from compiled bytecode, as installed packages do.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    start = perf_counter()
+    with subprocess.Popen(
+        command, cwd=ROOT, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as child:
+        kibibytes = json.loads(child.stdout.readline())
+        return perf_counter() - start, kibibytes * 1024
+
+
+@row(SECTION, "process start to first result", [*FIRST_RESULT], {SIGNATURES: 4})
+def test_start(measure, contender, models):
+    first_result(contender, models / "tiny")
+    measure.reported(lambda: first_result(contender, models / "tiny")[0], rounds=5)
+
+
+@row(SECTION, "peak RSS by then", [*FIRST_RESULT], {SIGNATURES: 1 / 0.7})
+def test_peak_memory(measure, contender, models):
+    measure.reported(lambda: first_result(contender, models / "tiny")[1], rounds=1, unit="B")

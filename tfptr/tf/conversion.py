@@ -1,0 +1,142 @@
+"""Values as users give them, made into arrays of one of TensorFlow's types with nothing lost."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy
+
+from tfptr.errors import ArgumentError, Error, OutOfMemoryError
+from tfptr.framework.feeds import TensorHandle
+from tfptr.pointers.arguments import encode_text, wrong_type
+from tfptr.pointers.byte_pointer import BytePointer
+from tfptr.pointers.pointer import Pointer
+from tfptr.tf.dtypes import BY_NAME, STRING, DType, from_numpy
+from tfptr.tf.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_PLAIN = (bool, int, float, complex, str, bytes, list, tuple, range)
+_MAX_RANK = 64
+_MAX_ITEMS = 1 << 20
+_INT32 = numpy.iinfo(numpy.int32)
+
+
+def is_plain(value: object) -> bool:
+    """Whether this is a Python number, string or list, which has no dtype of its own."""
+    return isinstance(value, _PLAIN) and not isinstance(value, numpy.generic)
+
+
+def as_array(value: Any, wanted: DType | None, what: str) -> tuple[NDArray[Any], DType]:
+    """`value` as an array of `wanted`, or else of the type that TensorFlow would give it."""
+    try:
+        array = _uncast(value, wanted, what)
+        found = from_numpy(array.dtype)
+        if wanted is None:
+            wanted = _natural_type(array, found) if is_plain(_first_item(value)) else found
+        if wanted is STRING:
+            return _as_strings(value if is_plain(value) else array, what), STRING
+        if array.dtype != wanted.numpy:
+            array = _cast(array, wanted, is_plain(value) or isinstance(value, numpy.generic), what)
+        return array, wanted
+    except Error:
+        raise
+    except MemoryError as error:
+        raise OutOfMemoryError(f"cannot convert {what}: {error}") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{what} cannot be made into an array: {error}") from None
+
+
+def _first_item(value: Any) -> Any:
+    for _ in range(_MAX_RANK):  # a list may contain itself
+        if not (isinstance(value, (list, tuple)) and value):
+            break
+        value = value[0]
+    return value
+
+
+def _uncast(value: Any, wanted: DType | None, what: str) -> NDArray[Any]:
+    if isinstance(value, Pointer):
+        if value._scalar is None and not isinstance(value, TensorHandle):
+            raise InputError(
+                f"{what} must hold numbers or strings, not be a {type(value).__name__}"
+            )
+        unsigned = isinstance(value, BytePointer) and wanted is BY_NAME["uint8"]
+        return value.numpy().view(numpy.uint8) if unsigned else value.numpy()
+    if isinstance(value, numpy.ma.MaskedArray if hasattr(value, "mask") else ()):
+        raise InputError(f"{what} is a masked array; fill it first")
+    # NumPy would pad every string to the longest, and drop trailing zero bytes.
+    return numpy.asarray(value, object if isinstance(_first_item(value), (str, bytes)) else None)
+
+
+def _natural_type(array: NDArray[Any], found: DType) -> DType:
+    if array.dtype.kind == "i" and _fits(array, _INT32.min, _INT32.max):
+        return BY_NAME["int32"]
+    return BY_NAME["float32"] if array.dtype.kind == "f" else found
+
+
+def _fits(array: NDArray[Any], low: int, high: int) -> bool:
+    return not array.size or (low <= int(array.min()) and int(array.max()) <= high)
+
+
+def _cast(array: NDArray[Any], wanted: DType, by_value: bool, what: str) -> NDArray[Any]:
+    """Arrays change type only if nothing is lost. Python's numbers also round to any float."""
+    source, target = array.dtype, wanted.numpy
+    if by_value and not array.size:
+        return array.astype(target)
+    if source.kind in "OSUT":
+        found = type(array.flat[0]).__name__ if array.size else "strings"
+        raise InputError(f"{what} must be {wanted.name}, not {found}")
+    if "int" in source.name and "int" in wanted.name:
+        cast = array.astype(target)
+        if not numpy.can_cast(source, target) and not (cast == array).all():
+            raise InputError(f"{what} must be {wanted.name}, and has values that do not fit it")
+        return cast
+    rounds = "complex" in wanted.name or ("float" in wanted.name and source.kind != "c")
+    if numpy.can_cast(source, target) or (by_value and rounds):
+        return array.astype(target)
+    raise InputError(
+        f"{what} must be {wanted.name}, not {source.name}; "
+        "that conversion can lose information, so make it yourself with astype()"
+    )
+
+
+def _as_strings(value: Any, what: str) -> NDArray[Any]:
+    """An array of bytes objects."""
+    array = numpy.asarray(value, object)
+    items = array.ravel().tolist()
+    if set(map(type, items)) <= {bytes}:
+        return array
+    encoded = numpy.empty(len(items), object)
+    encoded[:] = [_as_bytes(item, what) for item in items]
+    return encoded.reshape(array.shape)
+
+
+def _as_bytes(item: object, what: str) -> bytes:
+    if isinstance(item, str):
+        return item.encode() if item.isascii() else encode_text(item)
+    if isinstance(item, (bytes, bytearray, memoryview)):
+        return bytes(item)
+    raise InputError(f"{what} holds a {type(item).__name__} where a string (str or bytes) must be")
+
+
+def as_short_list(values: Any, what: str) -> list[Any]:
+    """For lists of attributes, tags or operations. One that is endless or vast is refused."""
+    try:
+        items = None if isinstance(values, (str, bytes)) else [*islice(values, _MAX_ITEMS + 1)]
+    except TypeError:
+        items = None
+    if items is None:
+        raise wrong_type(what, "a list", values)
+    if len(items) > _MAX_ITEMS:
+        raise ArgumentError(f"{what} has more than {_MAX_ITEMS} items")
+    return items
+
+
+def contiguous(array: NDArray[Any]) -> NDArray[Any]:
+    try:
+        return numpy.asarray(array, order="C")
+    except MemoryError as error:
+        raise OutOfMemoryError(str(error)) from None

@@ -1,0 +1,218 @@
+"""`Graph`: import, build and export TensorFlow graphs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from itertools import count
+from threading import RLock
+from typing import TYPE_CHECKING, Any
+
+from tfptr.errors import ArgumentError, NullPointerError
+from tfptr.framework.buffer import TF_Buffer
+from tfptr.framework.feeds import TF_Operation, TF_Output
+from tfptr.pointers.arguments import wrong_type
+from tfptr.pointers.runtime import ffi
+from tfptr.tf import ops, protos
+from tfptr.tf.conversion import as_short_list
+from tfptr.tf.errors import ModelNotFoundError
+from tfptr.tf.library import api, c_text, checked
+from tfptr.tf.nodes import Endpoint, NativeGraph, Node
+from tfptr.tf.owner import Uncopyable
+from tfptr.tf.queues import QueueOps, queue_attributes
+from tfptr.tf.waiting import any_open_ended
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from typing_extensions import Self
+
+
+class Graph(Uncopyable):
+    """A TensorFlow graph: empty, or made from a GraphDef as by `import_graph_def`.
+
+    `graph["x:0"]` is a TF_Output and `graph["x"]` a TF_Operation. It can grow while sessions run
+    it. Its operations and sessions keep it alive, so closing it is optional.
+    """
+
+    def __init__(self, graph_def: Any = None) -> None:
+        self._held: NativeGraph | None = NativeGraph()
+        self._lock = RLock()
+        self._numbers = count(1)
+        if graph_def is not None:
+            self.import_graph_def(graph_def)
+
+    @property
+    def _native(self) -> NativeGraph:
+        native = self._held
+        if native is None:
+            raise NullPointerError("this graph has been closed")
+        api()
+        return native
+
+    def close(self) -> None:
+        """Lets go of the graph. Sessions that were made from it go on working."""
+        self._held = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def import_graph_def(self, graph_def: Any, prefix: str = "") -> None:
+        """Adds a GraphDef's operations, named `prefix/name` if there is a prefix.
+
+        Give it as a TF_Buffer, bytes, a protocol buffer, or the path of a binary `.pb` file.
+        """
+        native, table, name = self._native, api(), c_text(prefix, "the prefix")
+        if isinstance(graph_def, (str, os.PathLike)):
+            graph_def = _read_file(graph_def)
+        data = protos.serialized(graph_def, "the GraphDef")
+        native.note_ops(protos.parse("GraphDef", data))
+        buffer, options = protos.InBuffer(data), table.TF_NewImportGraphDefOptions()
+        try:
+            table.TF_ImportGraphDefOptionsSetPrefix(options, name)
+            with self._lock:
+                checked(table.TF_GraphImportGraphDef, native.pointer, buffer.pointer, options)
+        finally:
+            table.TF_DeleteImportGraphDefOptions(options)
+
+    def to_graph_def(self) -> TF_Buffer:
+        """The serialized GraphDef, in a buffer that TensorFlow has filled. `bytes()` reads it."""
+        native, buffer = self._native, TF_Buffer.newBuffer()
+        pointer, _held = protos.out_buffer(buffer, "the buffer")
+        checked(api().TF_GraphToGraphDef, native.pointer, pointer)
+        return buffer
+
+    # ---- Looking things up ----
+
+    def operation(self, name: str) -> TF_Operation:
+        """The operation of that name."""
+        return self._native.node(name).operation()
+
+    def output(self, name: str) -> TF_Output:
+        """The output named as in "x:0". The index can be left out if there is only one."""
+        return self._native.endpoint(name).output()
+
+    def operations(self) -> list[TF_Operation]:
+        """Every operation."""
+        return [node.operation() for node in self._native.nodes()]
+
+    def __getitem__(self, name: str) -> Any:
+        node, index = self._native.locate(name)
+        return node.operation() if index is None else node.endpoint(index).output()
+
+    def __contains__(self, name: object) -> bool:
+        native = self._native
+        try:
+            node, index = native.locate(name)
+        except (ArgumentError, TypeError):
+            return False
+        return index is None or 0 <= index < node.output_count
+
+    def __iter__(self) -> Iterator[TF_Operation]:
+        return iter(self.operations())
+
+    # ---- Building ----
+
+    def add_operation(
+        self,
+        op: str,
+        /,
+        *inputs: Any,
+        name: str | None = None,
+        device: str | None = None,
+        control_inputs: Iterable[Any] = (),
+        attrs: Mapping[str, Any] | None = None,
+        **more_attrs: Any,
+    ) -> TF_Operation:
+        """Adds an op, named as in `tf.raw_ops`: `graph.add_operation("AddV2", x, 1.0, name="y")`.
+
+        Inputs are TF_Outputs, operations with one output, or values, which become constants; a str
+        is a value, so write `graph["x:0"]` for a tensor. Other keywords are attributes, as for
+        `execute`; `attrs` can hold those whose names are taken here.
+        """
+        native = self._native
+        if not isinstance(attrs, (Mapping, type(None))):
+            raise wrong_type("attrs", "a dict", attrs)
+
+        def existing(value: object) -> ops.Operand | None:
+            if not isinstance(value, (TF_Output, TF_Operation)):
+                return None
+            endpoint = native.endpoint(value)
+            return ops.Operand(endpoint, endpoint.type)
+
+        call = ops.bind(ops.definition(op), inputs, {**(attrs or {}), **more_attrs}, existing)
+        controls = [native.node(each) for each in as_short_list(control_inputs, "control_inputs")]
+        placement = b"" if device is None else c_text(device, "the device")
+        with self._lock:
+            if name is not None and native.find(name):
+                raise ArgumentError(f"the graph already has an operation named {name!r}")
+            return self._add(native, op, call, name, placement, controls).operation()
+
+    def _add(
+        self,
+        native: NativeGraph,
+        op: str,
+        call: ops.Call,
+        name: str | None,
+        device: bytes,
+        controls: list[Node],
+    ) -> Node:
+        def struct(operand: ops.Operand) -> Any:
+            source = operand.value
+            if not isinstance(source, Endpoint):
+                source = native.endpoint(self.constant(source, operand.type))
+            return source.struct
+
+        inputs = [[*map(struct, it)] if isinstance(it, list) else struct(it) for it in call.inputs]
+        if name is None:
+            name = op
+            while native.find(name):
+                name = f"{op}_{next(self._numbers)}"
+        native.open_ended |= any_open_ended([op])
+
+        # Only TF_FinishOperation frees a description, so nothing may fail before it.
+        table = api()
+        description = table.TF_NewOperation(native.pointer, op.encode(), name.encode())
+        table.TF_SetDevice(description, device)
+        for each in inputs:
+            if isinstance(each, list):
+                table.TF_AddInputList(description, ffi.new("tfp_output[]", each), len(each))
+            else:
+                table.TF_AddInput(description, each)
+        for control in controls:
+            table.TF_AddControlInput(description, control.pointer)
+        for key, value in call.attrs.items():
+            checked(table.TF_SetAttrValueProto, description, key, value, len(value))
+        return Node(native, checked(table.TF_FinishOperation, description))
+
+    def placeholder(self, dtype: Any, shape: Any = None, name: str | None = None) -> TF_Output:
+        """Adds an input. None is an unknown dimension or, as the whole shape, an unknown rank."""
+        return self.add_operation("Placeholder", dtype=dtype, shape=shape, name=name).output(0)
+
+    def constant(self, value: Any, dtype: Any = None, name: str | None = None) -> TF_Output:
+        """Adds a copy of an array, number, string or list."""
+        return self.add_operation("Const", value=value, dtype=dtype, name=name).output(0)
+
+    def padding_fifo_queue(
+        self,
+        component_types: Any,
+        attrs: Any,
+        *,
+        name: str | None = None,
+        device: str | None = None,
+    ) -> QueueOps:
+        """Adds TensorFlow's PaddingFIFOQueueV2 op, as a `PaddingFIFOQueue.Attrs` describes it."""
+        attributes = queue_attributes(component_types, attrs)
+        queue = self.add_operation("PaddingFIFOQueueV2", name=name, device=device, attrs=attributes)
+        return QueueOps(self, queue, attributes["component_types"])
+
+
+def _read_file(path: Any) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except (OSError, ValueError) as error:
+        raise ModelNotFoundError(f"cannot read a GraphDef: {error}") from None

@@ -1,0 +1,188 @@
+"""What stands behind a real `TensorHandle`: one of TensorFlow's eager handles."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy
+
+from tfptr.errors import ArgumentError
+from tfptr.framework.feeds import EagerTensor, TensorHandle
+from tfptr.pointers import mailbox, typed
+from tfptr.pointers.allocation import native_allocator
+from tfptr.pointers.arguments import as_flag, wrong_type
+from tfptr.pointers.byte_pointer import BytePointer
+from tfptr.pointers.pointer import Pointer
+from tfptr.pointers.runtime import ffi, lib, without_gil
+from tfptr.tf.conversion import as_array, is_plain
+from tfptr.tf.dtypes import BY_CODE, STRING, DType, as_dtype
+from tfptr.tf.errors import UnsupportedError
+from tfptr.tf.library import api, checked, settle, text
+from tfptr.tf.owner import Owner
+from tfptr.tf.tensors import Request, discard, head, take_arrays
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+H = TypeVar("H", bound=TensorHandle)
+
+ALIGNMENT = 64
+
+_ONE_RESULT = ffi.typeof("tfp_py_tf_result[1]")
+_POINTER_CLASSES: dict[str, Any] = {
+    "float32": typed.FloatPointer,
+    "float64": typed.DoublePointer,
+    "int16": typed.ShortPointer,
+    "int32": typed.IntPointer,
+    "int64": typed.LongPointer,
+    "uint16": typed.CharPointer,
+    "uint64": typed.SizeTPointer,
+    "bool": typed.BoolPointer,
+}
+
+_new_handle = without_gil("tfp_py_tf_new_handle")
+_new_object = object.__new__
+
+
+class Handle(Owner, EagerTensor):
+    """Owns a TFE_TensorHandle, which it takes out of a `tfp_py_tf_handle`."""
+
+    _delete = lib.tfp_py_tf_delete_handle
+
+    def __init__(self, made: Any) -> None:
+        self.address, made.handle = made.handle, 0
+        self.type = BY_CODE[made.type]
+
+    def _ask(self, function: Any, *arguments: int) -> Any:
+        return checked(function, ffi.cast("void *", self.address), *arguments)
+
+    @cached_property
+    def head(self) -> bytes:
+        """This handle as an input in a request."""
+        return head(lib.TFP_PY_TF_HANDLE, self.type, (), 0, self.address)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        rank = self._ask(api().TFE_TensorHandleNumDims)
+        return tuple(self._ask(api().TFE_TensorHandleDim, axis) for axis in range(rank))
+
+    @property
+    def dtype(self) -> Any:
+        return self.type.public
+
+    @property
+    def device(self) -> str:
+        return text(self._ask(api().TFE_TensorHandleDeviceName))
+
+    def array(self, copy: bool) -> NDArray[Any]:
+        if not self.type.has_array:
+            raise UnsupportedError(f"a {self.type.name} tensor has no NumPy form")
+        if self.type is STRING and not copy:
+            raise ArgumentError("strings cannot be viewed without a copy")
+        results = ffi.new(_ONE_RESULT)
+        try:
+            if outcome := lib.tfp_py_tf_read(self.address, results):
+                settle(outcome)
+            [array] = take_arrays(results, not copy)
+        except BaseException:
+            discard(results)
+            raise
+        if not copy:
+            array.flags.writeable = False
+        return array
+
+    def pointer(self, allocator: object) -> Pointer:
+        if self.type is STRING:
+            raise UnsupportedError("strings do not fit one Pointer; use numpy()")
+        array = self.array(False).reshape(-1)
+        kind = _POINTER_CLASSES.get(self.type.name, BytePointer)
+        pointer: Pointer = kind(array.nbytes // kind._size, allocator=allocator)
+        pointer.numpy().view(numpy.uint8)[:] = array.view(numpy.uint8)
+        return pointer
+
+    def __str__(self) -> str:
+        return f"{self.type.name}{list(self.shape)}"
+
+
+def wrap(made: Any, kind: Any = TensorHandle) -> Any:
+    handle = Handle(made)
+    return _new_object(kind)._create(handle, handle.address)
+
+
+def from_array(kind: type[H], value: Any, dtype: Any, copy: object, allocator: object) -> H:
+    api()
+    wanted = None if dtype is None else as_dtype(dtype)
+    made = ffi.new("tfp_py_tf_handle *")
+    if as_flag(copy, "copy"):
+        _copy(*as_array(value, wanted, "the array"), allocator, made)
+        handle: H = wrap(made, kind)
+    else:
+        _share(value, wanted, allocator, made)
+        handle = wrap(made, kind)
+        handle._tensor().collector = _Collector()
+    return handle
+
+
+class _Collector:
+    """Outlives a shared Handle by a moment, to let go of its array on the thread that closed it."""
+
+    _collect = staticmethod(mailbox.collect)
+
+    def __del__(self) -> None:
+        self._collect()
+
+
+def from_pointer(
+    kind: type[H], pointer: Any, shape: Any, dtype: Any, copy: object, allocator: object
+) -> H:
+    if not isinstance(pointer, Pointer) or isinstance(pointer, TensorHandle):
+        raise wrong_type("the source", "a Pointer to numbers", pointer)
+    if dtype is None and pointer._scalar is None:
+        raise ArgumentError(f"a {type(pointer).__name__} has no element type; give a dtype")
+    array = pointer.numpy()
+    try:
+        if dtype is not None:
+            array = array.view(as_dtype(dtype).numpy)
+        array = array if shape is None else array.reshape(shape)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"cannot read {array.nbytes} bytes in that way: {error}") from None
+    return from_array(kind, array, dtype, copy, allocator)
+
+
+def _copy(array: NDArray[Any], dtype: DType, allocator: object, made: Any) -> None:
+    request = Request()
+    request.add_array(array, dtype)
+    data, (native, _held) = b"".join(request.parts), native_allocator(allocator)
+    if outcome := _new_handle(data, native, made):
+        settle(outcome, request.size, lambda: _new_handle(data, native, made))
+
+
+def _share(value: Any, wanted: DType | None, allocator: object, made: Any) -> None:
+    if allocator is not None:
+        raise ArgumentError("copy=False allocates nothing, so it takes no allocator")
+    if is_plain(value) or isinstance(value, (numpy.generic, TensorHandle)):
+        raise _cannot_share(f"it is a {type(value).__name__}, not an array")
+    array, dtype = as_array(value, wanted, "the array")
+    if dtype is STRING:
+        raise _cannot_share("TensorFlow keeps strings in a form of its own")
+    if not array.size:
+        return _copy(array, dtype, None, made)
+    address = array.ctypes.data
+    if address != numpy.asarray(value).ctypes.data:
+        raise _cannot_share(f"it would have to be converted to native {dtype.name}")
+    if not array.flags.c_contiguous:
+        raise _cannot_share("it is not C-contiguous")
+    if address % ALIGNMENT:
+        raise _cannot_share(
+            f"it is not aligned to {ALIGNMENT} bytes, as arrays such as "
+            "tfptr.FloatPointer(n).numpy() are"
+        )
+    if not array.flags.writeable:
+        raise _cannot_share("it is read-only, and ops such as InplaceAdd write to their input")
+    request = head(lib.TFP_PY_TF_COPY, dtype, array.shape, array.nbytes, address)
+    return settle(lib.tfp_py_tf_share(request, mailbox.lend(array), made))
+
+
+def _cannot_share(reason: str) -> ArgumentError:
+    return ArgumentError(f"copy=False cannot share this memory: {reason}")

@@ -1,0 +1,145 @@
+"""Finds and loads TensorFlow's native library, and turns its statuses into exceptions."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from _cffi_backend import load_library
+
+from tfptr.errors import ArgumentError, Error, NullPointerError
+from tfptr.pointers.allocation import reclaim, refusal
+from tfptr.pointers.arguments import encode_text, wrong_type
+from tfptr.pointers.runtime import ffi, lib
+from tfptr.tf.errors import Code, ForkError, LibraryNotFoundError, status_error
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_SETTING = "TFPTR_TENSORFLOW_LIBRARY"
+_WHEEL_FILE = "libtensorflow_cc.so.2"
+_FILES = (_WHEEL_FILE, "libtensorflow.so.2", "libtensorflow.so")
+_ADVICE = (
+    "install it with `pip install 'tfptr[tensorflow]'` (or tensorflow-cpu, or tensorflow), "
+    f"or set {_SETTING} to the path of {_WHEEL_FILE}"
+)
+
+# With RTLD_GLOBAL a later `import tensorflow` crashes; without RTLD_NODELETE, unloading does.
+_FLAGS = os.RTLD_LAZY | os.RTLD_LOCAL | os.RTLD_NODELETE
+
+
+def _find() -> str:
+    if chosen := os.environ.get(_SETTING):
+        chosen = os.path.abspath(os.path.expanduser(chosen))
+        places = [chosen, *(os.path.join(chosen, name) for name in _FILES)]
+        problem = f"{_SETTING} is {chosen!r}, where there is no TensorFlow library"
+    else:
+        places = [os.path.join(folder, "tensorflow", _WHEEL_FILE) for folder in sys.path]
+        problem = "TensorFlow's native library was not found"
+    for place in places:
+        if os.path.isfile(place):
+            return os.path.abspath(place)
+    raise LibraryNotFoundError(f"{problem}; {_ADVICE}")
+
+
+@cache
+def _load() -> tuple[Any, str]:
+    path, table = _find(), lib.tfp_py_tf
+    try:
+        library: Any = load_library(path, _FLAGS)
+        fields = ffi.typeof(table).fields
+        functions = {name: library.load_function(field.type, name) for name, field in fields}
+    except (OSError, AttributeError) as error:
+        raise LibraryNotFoundError(
+            f"{path} is not a usable TensorFlow 2.16 or later ({error}); {_ADVICE}"
+        ) from None
+    for name, function in functions.items():
+        setattr(table, name, function)
+    return table, path
+
+
+def api() -> Any:
+    """TensorFlow's C functions. Each drops the GIL while it runs."""
+    if lib.tfp_py_tf_forked:
+        raise _fork_error()
+    return _load()[0]
+
+
+def library_path() -> str:
+    """The file that TensorFlow was loaded from. This loads it, if nothing has yet."""
+    return _load()[1]
+
+
+def version() -> str:
+    """The version of TensorFlow's native library, such as "2.21.0"."""
+    return text(_load()[0].TF_Version())
+
+
+def is_available() -> bool:
+    """Whether TensorFlow's native library can be loaded. This loads it."""
+    try:
+        _load()
+    except LibraryNotFoundError:
+        return False
+    return True
+
+
+@cache
+def forbid_use_after_fork() -> None:
+    """Call before anything that starts TensorFlow's thread pools, which are process-wide."""
+    os.register_at_fork(after_in_child=lambda: setattr(lib, "tfp_py_tf_forked", True))
+
+
+def _fork_error() -> ForkError:
+    return ForkError(
+        "this process was forked after TensorFlow started its threads, so it cannot use "
+        "TensorFlow; fork before the first session, model or op, or use the 'spawn' start method"
+    )
+
+
+def text(characters: Any) -> str:
+    decoded: str = ffi.string(characters).decode(errors="replace")
+    return decoded
+
+
+def c_text(value: object, what: str) -> bytes:
+    if not isinstance(value, str):
+        raise wrong_type(what, "a str", value)
+    if "\0" in value:
+        raise ArgumentError(f"{what} must not contain a zero character")
+    return encode_text(value)
+
+
+def _take_error(status: Any) -> Error | None:
+    """Deletes a TF_Status, and returns what it reported."""
+    table = lib.tfp_py_tf
+    code = table.TF_GetCode(status)
+    message = text(table.TF_Message(status)) if code else ""
+    table.TF_DeleteStatus(status)
+    return status_error(Code(code), message) if code else None
+
+
+def checked(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function whose last parameter is a TF_Status, and raises what that reports."""
+    status = api().TF_NewStatus()
+    result = function(*arguments, status)
+    if not lib.tfp_py_tf.TF_GetCode(status):
+        lib.tfp_py_tf.TF_DeleteStatus(status)
+        return result
+    raise _take_error(status)  # type: ignore[misc]
+
+
+def settle(outcome: int, size: int = 0, again: Callable[[], int] | None = None) -> None:
+    """Raises what a call of csrc/binding/tensorflow.h returned. If it was refused the `size` bytes
+    for its inputs, this first reclaims memory and makes the call `again`."""
+    if outcome > 0:
+        raise _take_error(ffi.cast("void *", outcome))  # type: ignore[misc]
+    if outcome == -lib.TFP_CLOSED:
+        api()
+        raise NullPointerError("this session has been closed")
+    if outcome and again and reclaim(-outcome, size):
+        settle(again(), size)
+    elif outcome:
+        raise refusal(-outcome, size)

@@ -1,0 +1,143 @@
+"""A native graph, its nodes and their outputs, and the public pointers that stand for them."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tfptr.errors import ArgumentError, BoundsError, NullPointerError
+from tfptr.framework.feeds import GraphNode, TF_Operation, TF_Output
+from tfptr.pointers.arguments import wrong_type
+from tfptr.pointers.lease import BORROWED, Lease
+from tfptr.pointers.memory import Memory
+from tfptr.pointers.runtime import address_of, ffi, lib
+from tfptr.tf.dtypes import BY_CODE, DType
+from tfptr.tf.errors import UnknownNameError, listing
+from tfptr.tf.library import api, c_text, checked, text
+from tfptr.tf.owner import Owner
+from tfptr.tf.waiting import any_open_ended
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from tfptr.tf.tensors import Shape
+
+
+class NativeGraph(Owner):
+    """Owns a TF_Graph. Its nodes and sessions hold it."""
+
+    _delete = lib.tfp_py_tf_delete_graph
+
+    def __init__(self) -> None:
+        self.pointer = api().TF_NewGraph()
+        self.address = address_of(self.pointer)
+        self.open_ended = False  # some op in it can wait, or loop, for ever
+
+    def note_ops(self, graph_def: Any) -> None:
+        bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
+        if any_open_ended(str(node.op) for body in bodies for node in body):
+            self.open_ended = True
+
+    def nodes(self) -> Iterator[Node]:
+        position = ffi.new("size_t *")
+        while pointer := api().TF_GraphNextOperation(self.pointer, position):
+            yield Node(self, pointer)
+
+    def find(self, name: str) -> Node | None:
+        pointer = api().TF_GraphOperationByName(self.pointer, c_text(name, "the name"))
+        return Node(self, pointer) if pointer else None
+
+    def node(self, reference: object) -> Node:
+        """The node that a name, a TF_Operation or a TF_Output refers to."""
+        return self.locate(reference)[0]
+
+    def locate(self, reference: object) -> tuple[Node, int | None]:
+        """A node of this graph, and the index of an output if the reference has one."""
+        index = None
+        if isinstance(reference, str):
+            name, _, number = reference.rpartition(":")
+            if name and number.isascii() and number.isdigit() and len(number) < 20:
+                reference, index = name, int(number)
+            if (node := self.find(reference)) is None:
+                names = listing((each.name for each in self.nodes()), reference)
+                raise UnknownNameError(f"the graph has no operation {reference!r}; it has {names}")
+            return node, index
+        if isinstance(reference, TF_Output):
+            index, reference = reference.index(), reference.oper()
+            if reference is None:
+                raise NullPointerError("this TF_Output has no operation")
+        if not isinstance(reference, TF_Operation):
+            raise wrong_type("a tensor of a graph", "a name, TF_Output or TF_Operation", reference)
+        node = reference._payload(Node)[0]
+        if node.graph is not self:
+            raise ArgumentError(f"the operation {node.name!r} belongs to another graph")
+        return node, index
+
+    def endpoint(self, reference: object) -> Endpoint:
+        node, index = self.locate(reference)
+        return node.endpoint(index)
+
+
+class Node(GraphNode):
+    def __init__(self, graph: NativeGraph, pointer: Any) -> None:
+        self.graph, self.pointer, self.address = graph, pointer, address_of(pointer)
+
+    @cached_property
+    def name(self) -> str:
+        return text(api().TF_OperationName(self.pointer))
+
+    @property
+    def type(self) -> str:
+        return text(api().TF_OperationOpType(self.pointer))
+
+    @cached_property
+    def output_count(self) -> int:
+        return int(api().TF_OperationNumOutputs(self.pointer))
+
+    def endpoint(self, index: int | None) -> Endpoint:
+        count = self.output_count
+        if index is None and count != 1:
+            advice = f"; choose one, as in '{self.name}:0'" if count else ""
+            raise ArgumentError(f"the operation {self.name!r} has {count} outputs{advice}")
+        if not 0 <= (index or 0) < count:
+            raise BoundsError(f"the operation {self.name!r} has no output {index}, only {count}")
+        return Endpoint(self, index or 0)
+
+    def operation(self) -> TF_Operation:
+        """The graph owns its operations, so this is in no count and no scope."""
+        memory = Memory()
+        memory.payload = self
+        return TF_Operation._over(Lease(BORROWED, memory, self.address, self.address), self.address)
+
+
+class Endpoint:
+    """One output of a node, known to exist."""
+
+    def __init__(self, node: Node, index: int) -> None:
+        self.node, self.index = node, index
+        self.struct = (node.pointer, index)
+
+    @property
+    def name(self) -> str:
+        return f"{self.node.name}:{self.index}"
+
+    @property
+    def type(self) -> DType:
+        return BY_CODE[api().TF_OperationOutputType(self.struct)]
+
+    @property
+    def dtype(self) -> Any:
+        return self.type.public
+
+    @property
+    def shape(self) -> Shape:
+        graph = self.node.graph.pointer
+        rank = checked(api().TF_GraphGetTensorNumDims, graph, self.struct)
+        if rank < 0:
+            return None
+        sizes = ffi.new("int64_t[]", rank)
+        checked(api().TF_GraphGetTensorShape, graph, self.struct, sizes, rank)
+        return tuple(size if size >= 0 else None for size in sizes)
+
+    def output(self) -> TF_Output:
+        return TF_Output._scratch().oper(self.node.operation()).index(self.index)

@@ -1,0 +1,126 @@
+"""A session's settings and a run's options, as the protocol buffers that TensorFlow takes."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from functools import lru_cache
+from math import ceil, isnan
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from tfptr.errors import ArgumentError
+from tfptr.pointers.allocation import native_allocator
+from tfptr.pointers.arguments import as_integer, wrong_type
+from tfptr.tf import protos
+from tfptr.tf.library import api, c_text, checked, forbid_use_after_fork
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_MAX_THREADS = 1024  # TensorFlow aborts when the system refuses it a thread
+_FOREVER = 10**9  # seconds; more would overflow TensorFlow's arithmetic
+_CALLING_THREAD = -1
+
+
+def as_timeout(timeout: Any) -> float | None:
+    if timeout is None:
+        return None
+    if isinstance(timeout, bool) or not issubclass(type(timeout), Real):
+        raise wrong_type("the timeout", "a number of seconds or None", timeout)
+    seconds = float(min(max(timeout, -1), _FOREVER))
+    if seconds < 0 or isnan(seconds):
+        raise ArgumentError(f"the timeout must not be negative, but is {timeout}")
+    return None if seconds == _FOREVER else seconds
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(1, ceil(seconds * 1000))  # to TensorFlow, 0 is no timeout
+
+
+def _in_range(value: object, what: str, least: int) -> int:
+    number = as_integer(value, what)
+    if not least <= number <= _MAX_THREADS:
+        raise ArgumentError(f"{what} must be from {least} to {_MAX_THREADS}, not {number}")
+    return number
+
+
+class Settings:
+    """The keyword arguments that `Session` and `load_saved_model` share, checked."""
+
+    def __init__(
+        self,
+        target: str,
+        inter_op_threads: int | None,
+        intra_op_threads: int | None,
+        cpu_devices: int | None,
+        timeout: float | None,
+        config: Any,
+        allocator: object,
+    ) -> None:
+        api()
+        self.target = c_text(target, "the target")
+        if target and not target.startswith("grpc://"):
+            raise ArgumentError(f"the target must be '' or 'grpc://host:port', not {target!r}")
+        self.timeout, self.allocator = as_timeout(timeout), allocator
+        native_allocator(allocator)
+
+        given = b"" if config is None else protos.serialized(config, "the config")
+        proto = protos.parse("ConfigProto", given)
+        if inter_op_threads is not None:
+            threads = _in_range(inter_op_threads, "inter_op_threads", _CALLING_THREAD)
+            proto.inter_op_parallelism_threads = threads
+            # The shared pool keeps the size that the process's first session gave it.
+            proto.use_per_session_threads = threads > 0
+        if intra_op_threads is not None:
+            proto.intra_op_parallelism_threads = _in_range(intra_op_threads, "intra_op_threads", 0)
+        if cpu_devices is not None:
+            proto.device_count.add(key="CPU", value=_in_range(cpu_devices, "cpu_devices", 1))
+        if self.timeout is not None:
+            proto.operation_timeout_in_ms = _milliseconds(self.timeout)
+        _check_counts(proto)
+        self.config: bytes = proto.SerializeToString()
+        # A timeout cannot stop ops that run in the thread that would notice it.
+        self.prefers_calling_thread = not (
+            target
+            or proto.HasField("inter_op_parallelism_threads")
+            or proto.session_inter_op_thread_pool
+            or proto.operation_timeout_in_ms
+        )
+
+    @contextmanager
+    def native(self) -> Iterator[Any]:
+        """A TF_SessionOptions."""
+        forbid_use_after_fork()
+        table = api()
+        options = table.TF_NewSessionOptions()
+        try:
+            table.TF_SetTarget(options, self.target)
+            checked(table.TF_SetConfig, options, self.config, len(self.config))
+            yield options
+        finally:
+            table.TF_DeleteSessionOptions(options)
+
+
+def _check_counts(config: Any) -> None:
+    _in_range(config.inter_op_parallelism_threads, "the config's inter-op threads", -(2**31))
+    _in_range(config.intra_op_parallelism_threads, "the config's intra-op threads", 0)
+    for pool in config.session_inter_op_thread_pool:
+        _in_range(pool.num_threads, "the threads in a pool of the config", 0)
+    for entry in config.device_count:
+        _in_range(entry.value, f"the config's {entry.key} count", int(entry.key == "CPU"))
+
+
+def run_options(in_calling_thread: bool, timeout: float | None, given: Any) -> protos.InBuffer:
+    milliseconds = 0 if timeout is None else _milliseconds(timeout)
+    if given is None:
+        return _plain_run_options(in_calling_thread and not milliseconds, milliseconds)
+    proto = protos.parse("RunOptions", protos.serialized(given, "the options"))
+    proto.timeout_in_ms = milliseconds or min(proto.timeout_in_ms, 1000 * _FOREVER)
+    return protos.InBuffer(proto.SerializeToString())
+
+
+@lru_cache(64)
+def _plain_run_options(in_calling_thread: bool, milliseconds: int) -> protos.InBuffer:
+    pool = _CALLING_THREAD if in_calling_thread else 0
+    proto = protos.message("RunOptions")(timeout_in_ms=milliseconds, inter_op_thread_pool=pool)
+    return protos.InBuffer(proto.SerializeToString())

@@ -1,0 +1,155 @@
+"""The few fields of TensorFlow's protocol buffers that tfptr reads and writes.
+
+TensorFlow's own generated modules import all of TensorFlow, so the messages are declared here, in a
+private pool. Fields that are left out are skipped.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from tfptr.errors import ArgumentError
+from tfptr.framework.buffer import TF_Buffer
+from tfptr.pointers.arguments import wrong_type
+from tfptr.pointers.core import PointerCore
+from tfptr.pointers.foreign import buffer_of
+from tfptr.pointers.runtime import ffi
+from tfptr.tf.errors import LibraryNotFoundError
+
+MAX_BYTES = 2**31 - 1
+
+# Each field is "number name type"; a * marks a repeated one. A map is a list of its entries.
+_MESSAGES = {
+    "Dim": "1 size int64",
+    "Shape": "2 dim Dim*, 3 unknown_rank bool",
+    "Tensor": "1 dtype int32, 2 tensor_shape Shape, 4 tensor_content bytes, 8 string_val bytes*",
+    "Function": "1 name bytes",
+    "AttrList": "2 s bytes*, 3 i int64*, 4 f float*, 5 b bool*, 6 type int32*, 7 shape Shape*, "
+    "8 tensor Tensor*, 9 func Function*",
+    "AttrValue": "1 list AttrList, 2 s bytes, 3 i int64, 4 f float, 5 b bool, 6 type int32, "
+    "7 shape Shape, 8 tensor Tensor, 10 func Function",
+    "ArgDef": "1 name string, 3 type int32, 4 type_attr string, 5 number_attr string, "
+    "6 type_list_attr string, 16 is_ref bool",
+    "AttrDef": "1 name string, 2 type string, 3 default_value AttrValue, 5 has_minimum bool, "
+    "6 minimum int64, 7 allowed_values AttrValue",
+    "OpDef": "1 name string, 2 input_arg ArgDef*, 3 output_arg ArgDef*, 4 attr AttrDef*",
+    "OpList": "1 op OpDef*",
+    "NodeDef": "2 op string",
+    "FunctionDef": "3 node_def NodeDef*",
+    "Library": "1 function FunctionDef*",
+    "GraphDef": "1 node NodeDef*, 2 library Library",
+    "CooSparse": "1 values string, 2 indices string, 3 dense_shape string",
+    "Composite": "2 components TensorInfo*",
+    "TensorInfo": "1 name string, 2 dtype int32, 3 tensor_shape Shape, 4 coo_sparse CooSparse, "
+    "5 composite_tensor Composite",
+    "TensorInfoEntry": "1 key string, 2 value TensorInfo",
+    "DefaultEntry": "1 key string, 2 value bytes",
+    "SignatureDef": "1 inputs TensorInfoEntry*, 2 outputs TensorInfoEntry*, "
+    "4 defaults DefaultEntry*",
+    "SignatureEntry": "1 key string, 2 value SignatureDef",
+    "MetaInfoDef": "4 tags string*",
+    "MetaGraphDef": "1 meta_info_def MetaInfoDef, 2 graph_def GraphDef, "
+    "5 signature_def SignatureEntry*",
+    "SavedModel": "2 meta_graphs MetaGraphDef*",
+    "CountEntry": "1 key string, 2 value int32",
+    "ThreadPool": "1 num_threads int32",
+    "ConfigProto": "1 device_count CountEntry*, 2 intra_op_parallelism_threads int32, "
+    "5 inter_op_parallelism_threads int32, 9 use_per_session_threads bool, "
+    "11 operation_timeout_in_ms int64, 12 session_inter_op_thread_pool ThreadPool*",
+    "RunOptions": "1 trace_level int32, 2 timeout_in_ms int64, 3 inter_op_thread_pool int32",
+}
+
+
+@cache
+def _pool() -> Any:
+    try:
+        from google.protobuf import descriptor_pb2, descriptor_pool
+    except ImportError as error:
+        raise LibraryNotFoundError(f"tfptr.tf needs `pip install protobuf`: {error}") from None
+
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="tfptr.proto")
+    for name, fields in _MESSAGES.items():
+        add_field = file.message_type.add(name=name).field.add
+        for number, field_name, kind in map(str.split, fields.split(", ")):
+            label = kinds.LABEL_REPEATED if kind.endswith("*") else kinds.LABEL_OPTIONAL
+            field = add_field(name=field_name, number=int(number), label=label)
+            if (kind := kind.rstrip("*")) in _MESSAGES:
+                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
+            else:
+                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return pool
+
+
+@cache
+def message(name: str) -> Any:
+    """The class of a message."""
+    descriptor = _pool().FindMessageTypeByName(name)
+    from google.protobuf.message_factory import GetMessageClass
+
+    return GetMessageClass(descriptor)
+
+
+def parse(name: str, data: bytes) -> Any:
+    kind = message(name)
+    from google.protobuf.message import DecodeError
+
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise ArgumentError(f"these {len(data)} bytes are not a binary {name}") from None
+
+
+def serialized(source: Any, what: str) -> bytes:
+    """The bytes of a message as users have one: in a TF_Buffer, as bytes, or as an object."""
+    if isinstance(source, TF_Buffer):
+        return bytes(source)
+    if hasattr(source, "SerializeToString") and not isinstance(source, type):
+        return bytes(source.SerializeToString())
+    view = source.asByteBuffer() if isinstance(source, PointerCore) else buffer_of(source)  # type: ignore[attr-defined]
+    if view is None:
+        raise wrong_type(what, "a TF_Buffer, bytes or a protocol buffer", source)
+    if view.nbytes > MAX_BYTES:
+        raise ArgumentError(f"{what} has {view.nbytes} bytes; a protocol buffer holds under 2 GiB")
+    return source if type(source) is bytes else view.tobytes()
+
+
+class InBuffer:
+    """Bytes as the `const TF_Buffer *` that TensorFlow reads."""
+
+    __slots__ = ("_data", "pointer")
+
+    def __init__(self, data: bytes) -> None:
+        self._data = ffi.from_buffer(data)
+        self.pointer = ffi.new("tfp_buffer *", (self._data, len(data)))
+
+
+def out_buffer(buffer: object, what: str) -> tuple[Any, object]:
+    """An empty TF_Buffer as the pointer that TensorFlow fills, and what to hold meanwhile."""
+    if not isinstance(buffer, TF_Buffer):
+        raise wrong_type(what, "an empty TF_Buffer", buffer)
+    address, memory = buffer._shared_access(0, buffer._size, True)
+    pointer = ffi.cast("tfp_buffer *", address)
+    if pointer.data or pointer.length or pointer.data_deallocator:
+        raise ArgumentError(f"{what} must be an empty TF_Buffer; make a new one for each use")
+    return pointer, memory
+
+
+def received(fill: Any) -> bytes:
+    """The bytes that `fill(pointer)` has TensorFlow put in a buffer."""
+    buffer = ffi.new("tfp_buffer *")
+    try:
+        fill(buffer)
+        return bytes(ffi.buffer(buffer.data, buffer.length))
+    finally:
+        if buffer.data_deallocator:
+            buffer.data_deallocator(buffer.data, buffer.length)
+
+
+def shape_of(proto: Any) -> tuple[int | None, ...] | None:
+    if proto.unknown_rank:
+        return None
+    return tuple(dim.size if dim.size >= 0 else None for dim in proto.dim)

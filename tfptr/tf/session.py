@@ -1,0 +1,206 @@
+"""`Session`: runs a graph, here or on a TensorFlow server."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from tfptr.errors import ArgumentError, NullPointerError
+from tfptr.framework.devices import Device, DeviceVector
+from tfptr.framework.feeds import TensorHandleTF_OutputPairVector
+from tfptr.pointers.arguments import as_flag, wrong_type
+from tfptr.pointers.runtime import ffi, without_gil
+from tfptr.tf.graph import Graph
+from tfptr.tf.library import api, checked, settle, text
+from tfptr.tf.options import Settings, as_timeout
+from tfptr.tf.owner import Uncopyable
+from tfptr.tf.plans import NativeSession, Plan, Port
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from typing_extensions import Self
+
+    from tfptr.framework.buffer import TF_Buffer
+
+_MAX_DEPTH = 100
+
+_list_devices = without_gil("tfp_py_tf_list_devices")
+
+
+class Session(Uncopyable):
+    """Runs a graph. Any number of threads may run one session at once.
+
+    target             "grpc://host:port" for a TensorFlow server; by default, this process
+    inter_op_threads   the threads that run ops side by side: -1 is the calling thread, and 0 is
+                       TensorFlow's shared pool. By default the calling thread, but the pool for
+                       a run with a timeout and for a graph with queues or loops.
+    intra_op_threads   the threads that one op may use; the process's first session decides
+    cpu_devices        how many CPU devices there are
+    timeout            seconds, for each run that has no timeout of its own
+    config             a ConfigProto for all else: a TF_Buffer, bytes or a protocol buffer
+    allocator          where feeds are copied to: an Allocator or a WrappedAllocator
+    """
+
+    graph: Graph
+
+    def __init__(
+        self,
+        graph: Graph,
+        target: str = "",
+        *,
+        inter_op_threads: int | None = None,
+        intra_op_threads: int | None = None,
+        cpu_devices: int | None = None,
+        timeout: float | None = None,
+        config: Any = None,
+        allocator: object = None,
+    ) -> None:
+        settings = Settings(
+            target, inter_op_threads, intra_op_threads, cpu_devices, timeout, config, allocator
+        )
+        if not isinstance(graph, Graph):
+            raise wrong_type("the graph", "a Graph", graph)
+        native = graph._native
+        with settings.native() as options:
+            session = checked(api().TF_NewSession, native.pointer, options)
+        self._take(NativeSession(session, native, settings), graph)
+
+    def _take(self, native: NativeSession, graph: Graph) -> Self:
+        self._native, self.graph = native, graph
+        self._plans: dict[tuple[Any, ...], tuple[Plan, list[bool] | None]] = {}
+        return self
+
+    def run(
+        self,
+        fetches: Any = (),
+        feeds: Any = None,
+        targets: Any = None,
+        *,
+        timeout: float | None = None,
+        options: Any = None,
+        metadata: TF_Buffer | None = None,
+        allocator: object = None,
+    ) -> Any:
+        """Computes `fetches` and runs `targets`. Returns NumPy arrays, arranged as `fetches` is.
+
+        fetches     a tensor (a name, a TF_Output or an operation with one output), or lists, tuples
+                    and dicts of them. An operation with no output is run, and gives None.
+        feeds       a dict from tensors to arrays, lists or TensorHandles; or a
+                    TensorHandleTF_OutputPairVector
+        targets     an operation, or a list of them, to run without fetching anything
+        timeout     seconds; then DeadlineExceededError
+        options     a RunOptions: a TF_Buffer, bytes or a protocol buffer
+        metadata    an empty TF_Buffer, which gets the run's RunMetadata
+        allocator   where this run's feeds are copied to
+        """
+        fed, values = _split(feeds)
+        single = type(fetches) is str
+        wanted = [fetches] if single else list(_flatten(fetches))
+        targeted = [] if targets is None else [*_flatten(targets)]
+        key = (len(fed), len(wanted), *map(self._key, (*fed, *wanted, *targeted)))
+        plan, has_value = self._plans.get(key) or self._prepare(key, fed, wanted, targeted)
+        if timeout is None and options is None and metadata is None and allocator is None:
+            arrays: list[Any] = plan(values)
+        else:
+            arrays = plan.run(values, timeout, options, metadata, allocator)
+        if has_value is not None:
+            found = iter(arrays)
+            arrays = [next(found) if is_tensor else None for is_tensor in has_value]
+        return arrays[0] if single else _arrange(fetches, iter(arrays))
+
+    def _key(self, reference: object) -> object:
+        if type(reference) is str:
+            return reference
+        node, index = self._native.graph.locate(reference)
+        return node.address, index
+
+    def _prepare(
+        self, key: tuple[Any, ...], fed: Any, wanted: list[Any], targeted: list[Any]
+    ) -> tuple[Plan, list[bool] | None]:
+        graph = self._native.graph
+        ports = [
+            Port(each, each.shape, f"the feed {each.name!r}") for each in map(graph.endpoint, fed)
+        ]
+        fetches, targets, has_value = [], list(map(graph.node, targeted)), []
+        for node, index in map(graph.locate, wanted):
+            has_value.append(index is not None or node.output_count > 0)
+            if has_value[-1]:
+                fetches.append(node.endpoint(index))
+            else:
+                targets.append(node)
+        plan = Plan(self._native, ports, fetches, targets)
+        prepared = self._plans[key] = plan, None if all(has_value) else has_value
+        return prepared
+
+    def devices(self, *, timeout: float | None = None) -> DeviceVector:
+        """The devices that this session can use, those of every remote task included."""
+        native, seconds = self._native, as_timeout(timeout)
+        described = native.wait_for(lambda: _describe_devices(native), seconds)
+        return DeviceVector([Device(*each) for each in described])
+
+    def close(self, cancel: bool = True) -> None:
+        """Refuses new runs, cancels those in progress, waits until they have ended, and frees the
+        session. With `cancel=False` they are left to finish. Results stay valid."""
+        self._native.close(as_flag(cancel, "cancel"))
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+        return self._native.is_closed()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _describe_devices(session: NativeSession) -> list[tuple[str, str, int]]:
+    table, out = api(), ffi.new("void **")
+    try:
+        settle(_list_devices(session.pointer, out))
+        return [
+            (
+                text(checked(table.TF_DeviceListName, out[0], index)),
+                text(checked(table.TF_DeviceListType, out[0], index)),
+                checked(table.TF_DeviceListMemoryBytes, out[0], index),
+            )
+            for index in range(table.TF_DeviceListCount(out[0]))
+        ]
+    finally:
+        table.TF_DeleteDeviceList(out[0])
+
+
+def _split(feeds: Any) -> tuple[Any, list[Any]]:
+    """The tensors to feed, and their values."""
+    if type(feeds) is dict or isinstance(feeds, Mapping):
+        return feeds, list(feeds.values())
+    if isinstance(feeds, TensorHandleTF_OutputPairVector):
+        pairs = list(feeds)
+        for index, (handle, _) in enumerate(pairs):
+            if handle is None:
+                raise NullPointerError(f"feed {index} of the list has no TensorHandle")
+        return [output for _, output in pairs], [handle for handle, _ in pairs]
+    if feeds is None:
+        return (), []
+    raise wrong_type("the feeds", "a dict or a TensorHandleTF_OutputPairVector", feeds)
+
+
+def _flatten(nest: Any, depth: int = 0) -> Iterator[Any]:
+    if not isinstance(nest, (dict, list, tuple)):
+        yield nest
+    elif depth > _MAX_DEPTH:
+        raise ArgumentError(f"fetches and targets nest at most {_MAX_DEPTH} deep")
+    else:
+        for each in nest.values() if isinstance(nest, dict) else nest:
+            yield from _flatten(each, depth + 1)
+
+
+def _arrange(nest: Any, arrays: Iterator[Any]) -> Any:
+    if isinstance(nest, dict):
+        return {key: _arrange(each, arrays) for key, each in nest.items()}
+    if isinstance(nest, (list, tuple)):
+        items = [_arrange(each, arrays) for each in nest]
+        return items if isinstance(nest, list) else tuple(items)
+    return next(arrays)

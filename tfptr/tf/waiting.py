@@ -1,0 +1,121 @@
+"""Keeps Ctrl-C working while TensorFlow waits.
+
+Python runs signal handlers only on the main thread, and not while that thread is inside C. So a
+call of the main thread's that may never return is made on a stand-in thread instead.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from math import inf
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tfptr.tf.errors import Code, status_error
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+T = TypeVar("T")
+Outbox = SimpleQueue[list[Any]]
+
+# Ops that wait for another run, or loop for as long as their data says.
+_OPEN_ENDED = re.compile(
+    r"Queue(Enqueue|Dequeue|Close)|Barrier|Stage|Unstage|MapPeek|AccumulatorTake|Recv|Collective"
+    r"|MutexLock|IteratorGetNext|ReaderRead|Dataset|While|^For$|NextIteration|^Batch|Unbatch|Rpc"
+)
+_NOT_OPEN_ENDED = re.compile(r"Batch(MatMul|Norm|ToSpace|Matrix|[CFIS])")
+
+# A signal that the system delivers to another thread does not wake the main one.
+_SIGNAL_CHECK_SECONDS = 0.1
+
+_idle: list[SimpleQueue[Any]] = []  # the inbox of the stand-in, while it has nothing to do
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def any_open_ended(op_types: Iterable[str]) -> bool:
+    return any(_OPEN_ENDED.search(op) and not _NOT_OPEN_ENDED.match(op) for op in set(op_types))
+
+
+def _serve(inbox: SimpleQueue[Any]) -> None:
+    while job := inbox.get():
+        outbox = job.pop()
+        outbox.put(_attempt(job))
+        del outbox
+
+
+def _attempt(job: list[Callable[[], object]]) -> list[Any]:
+    """[result, error]. Nothing here still holds the work's arguments when the caller wakes."""
+    try:
+        return [job.pop()(), None]
+    except BaseException as error:
+        return [None, error.with_traceback(None)]
+
+
+def _start(work: Callable[[], object]) -> tuple[SimpleQueue[Any], Outbox]:
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), name="tfptr-tf", daemon=True).start()
+    outbox: Outbox = SimpleQueue()
+    inbox.put([work, outbox])
+    return inbox, outbox
+
+
+def _receive(outbox: Outbox, limit: float | None) -> list[Any]:
+    deadline = inf if limit is None else monotonic() + limit
+    while True:
+        try:
+            return outbox.get(timeout=max(0, min(_SIGNAL_CHECK_SECONDS, deadline - monotonic())))
+        except Empty:
+            if monotonic() >= deadline:
+                raise status_error(Code.DEADLINE_EXCEEDED, "no answer came in time") from None
+
+
+def in_background(work: Callable[[], object]) -> None:
+    _start(work)[0].put(None)
+
+
+def interruptibly(
+    work: Callable[[], T], limit: float | None = None, abandoned: list[Outbox] | None = None
+) -> T:
+    """`work()`, unless a signal handler raises or `limit` seconds pass. The work then goes on
+    alone, and where its reply will arrive is added to `abandoned`."""
+    if limit is None and threading.get_ident() != threading.main_thread().ident:
+        return work()
+    inbox, outbox = _start(work)
+    try:
+        reply = _receive(outbox, limit)
+    except BaseException:
+        inbox.put(None)
+        if abandoned is not None:
+            abandoned.append(outbox)
+        raise
+    if _idle:
+        inbox.put(None)
+    else:
+        _idle.append(inbox)
+    if reply[1] is not None:
+        raise reply.pop()
+    result: T = reply[0]
+    return result
+
+
+def resume(abandoned: list[Outbox], limit: float | None) -> Any:
+    """The result of the oldest abandoned work that does not fail; None if there is none."""
+    while True:
+        try:
+            outbox = abandoned.pop(0)
+        except IndexError:
+            return None
+        try:
+            result, error = _receive(outbox, limit)
+        except BaseException:
+            abandoned.insert(0, outbox)
+            raise
+        if error is None:
+            return result
