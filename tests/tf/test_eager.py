@@ -110,6 +110,16 @@ def test_repeated_calls_keep_their_differences():
         assert execute("LeakyRelu", single, alpha=2.0).numpy().tolist() == [1.5, -2]
         for strings in (np.array([b"ab"], object), np.array(["ab"], object)):
             assert execute("StringLength", strings).numpy().tolist() == [2]
+        assert execute("Neg", x=1).dtype == np.int32 and execute("Neg", 2**31).dtype == np.int64
+        assert execute("Neg", [1]).dtype == np.int32 and execute("Neg", [1.0]).dtype == np.float32
+        assert execute("AddV2", np.ones(1, np.int8), 1).numpy() == 2
+        with pytest.raises(tf.InputError, match="'y' must be int8, and has values that do not fit"):
+            execute("AddV2", np.ones(1, np.int8), 300)
+        for count in (1, 2):
+            assert execute("AddN", [single] * count).numpy()[0] == 1.5 * count
+        for axis in (0, 1):
+            squeezed = execute("Squeeze", np.ones((1, 1, 2)), squeeze_dims=[0, axis])
+            assert squeezed.shape == (1, 2)[axis:]
         assert execute("Cumsum", single, np.array(0), reverse=True).numpy().tolist() == [0.5, -1]
         with pytest.raises(tfptr.ArgumentTypeError, match="True or False"):
             execute("Cumsum", single, np.array(0), reverse=1)

@@ -176,6 +176,9 @@ def test_a_pair_vector_is_a_reusable_feed_list(graph, session):
     feeds.first(2, handles[1])
     with pytest.raises(tfptr.NullPointerError, match="has no operation"):
         session.run("y", feeds)
+    feeds.second(2).asByteBuffer()[:8] = b"garbage!"
+    with pytest.raises(tfptr.ArgumentError, match="not put there through tfptr"):
+        session.run("y", feeds)
 
 
 def test_attrs_build_the_real_queue(graph, session):
@@ -200,7 +203,7 @@ def test_attrs_build_the_real_queue(graph, session):
         queue.enqueue(1)
     with pytest.raises(tf.InputError, match="scalar"):
         queue.dequeue_many(graph.constant([1, 2]))
-    assert queue.dequeue_many(graph.constant(2))[1].tensor_dtype() == object
+    assert queue.dequeue_many(graph.constant(2))[1].tensor_dtype() == np.dtype(object)
 
 
 @pytest.mark.parametrize("shapes", [[], [None], [[1], [2]]])
@@ -231,6 +234,19 @@ def test_by_default_ops_run_in_the_calling_thread(graph, session):
         return (time.thread_time() - thread) / (time.process_time() - process)
 
     assert share_of_cpu_time(session) > share_of_cpu_time(tf.Session(graph, inter_op_threads=1))
+
+
+def test_only_runs_that_can_wait_leave_the_calling_thread(graph, queue, model):
+    taken = queue.dequeue()
+    after = graph.add_operation("Neg", taken, name="after")
+    graph.add_operation("NoOp", control_inputs=[after], name="last")
+    imported = tf.Graph()
+    imported.import_graph_def(graph.to_graph_def(), "p")
+    waiting = {taken.oper().name, "after", "last"}
+    assert graph._native.open_ended.nodes == waiting
+    assert imported._native.open_ended.nodes == {f"p/{name}" for name in waiting}
+    [loop] = model.graph._native.open_ended.nodes
+    assert model.signatures["loop"].outputs["x"].tensor_name == f"{loop}:0"
 
 
 def waiting_run(pool, graph, session, queue):

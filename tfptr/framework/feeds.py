@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tfptr.errors import ArgumentError, Error, NullPointerError
+from tfptr.errors import ArgumentError, ArgumentTypeError, Error, NullPointerError
 from tfptr.pointers.arguments import as_flag, as_integer
 from tfptr.pointers.fields import Field
 from tfptr.pointers.opaque import Opaque
@@ -99,7 +99,7 @@ class TensorHandle(Opaque):
         return numpy.asarray(array, dtype, copy=False if copy is False else None)
 
     def __buffer__(self, flags: int, /) -> memoryview:
-        raise BufferError("a TensorHandle is not a buffer; use numpy()")
+        raise ArgumentTypeError("a TensorHandle is not a buffer; use numpy()")
 
     def to_pointer(self, *, allocator: object = None) -> Pointer:
         """A copy of the values in a FloatPointer, IntPointer and so on; in a BytePointer, if the

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 _PLAIN = (bool, int, float, complex, str, bytes, list, tuple, range)
 _MAX_RANK = 64
 _MAX_ITEMS = 1 << 20
-_INT32 = numpy.iinfo(numpy.int32)
 
 
 def is_plain(value: object) -> bool:
@@ -39,7 +38,8 @@ def as_array(value: Any, wanted: DType | None, what: str) -> tuple[NDArray[Any],
         if wanted is STRING:
             return _as_strings(value if is_plain(value) else array, what), STRING
         if array.dtype != wanted.numpy:
-            array = _cast(array, wanted, is_plain(value) or isinstance(value, numpy.generic), what)
+            by_value = isinstance(value, (*_PLAIN, numpy.generic))
+            array = _cast(array, found, wanted, by_value, what)
         return array, wanted
     except Error:
         raise
@@ -72,33 +72,37 @@ def _uncast(value: Any, wanted: DType | None, what: str) -> NDArray[Any]:
 
 
 def _natural_type(array: NDArray[Any], found: DType) -> DType:
-    if array.dtype.kind == "i" and _fits(array, _INT32.min, _INT32.max):
+    if array.dtype.kind == "i" and _are_equal(array.astype(numpy.int32), array):
         return BY_NAME["int32"]
     return BY_NAME["float32"] if array.dtype.kind == "f" else found
 
 
-def _fits(array: NDArray[Any], low: int, high: int) -> bool:
-    return not array.size or (low <= int(array.min()) and int(array.max()) <= high)
+def _are_equal(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    if first.size <= 16:  # quicker than NumPy's machinery
+        return bool(first.tolist() == second.tolist())
+    return bool((first == second).all())
 
 
-def _cast(array: NDArray[Any], wanted: DType, by_value: bool, what: str) -> NDArray[Any]:
+def _cast(
+    array: NDArray[Any], found: DType, wanted: DType, by_value: bool, what: str
+) -> NDArray[Any]:
     """Arrays change type only if nothing is lost. Python's numbers also round to any float."""
     source, target = array.dtype, wanted.numpy
     if by_value and not array.size:
         return array.astype(target)
-    if source.kind in "OSUT":
-        found = type(array.flat[0]).__name__ if array.size else "strings"
-        raise InputError(f"{what} must be {wanted.name}, not {found}")
-    if "int" in source.name and "int" in wanted.name:
+    if found is STRING:
+        kind = type(array.flat[0]).__name__ if array.size else "strings"
+        raise InputError(f"{what} must be {wanted.name}, not {kind}")
+    if "int" in found.name and "int" in wanted.name:
         cast = array.astype(target)
-        if not numpy.can_cast(source, target) and not (cast == array).all():
+        if not numpy.can_cast(source, target) and not _are_equal(cast, array):
             raise InputError(f"{what} must be {wanted.name}, and has values that do not fit it")
         return cast
     rounds = "complex" in wanted.name or ("float" in wanted.name and source.kind != "c")
     if numpy.can_cast(source, target) or (by_value and rounds):
         return array.astype(target)
     raise InputError(
-        f"{what} must be {wanted.name}, not {source.name}; "
+        f"{what} must be {wanted.name}, not {found.name}; "
         "that conversion can lose information, so make it yourself with astype()"
     )
 

@@ -10,18 +10,22 @@ from typing import Any
 from numpy import dtype as numpy_dtype
 from numpy import ndarray
 
+from tfptr.errors import Error
 from tfptr.framework.feeds import TensorHandle
+from tfptr.pointers.opaque import payload_of
 from tfptr.pointers.runtime import ffi, without_gil
 from tfptr.tf import ops
+from tfptr.tf.conversion import as_array
 from tfptr.tf.dtypes import STRING
 from tfptr.tf.errors import UnsupportedError
 from tfptr.tf.handles import Handle, wrap
 from tfptr.tf.library import api, checked, forbid_use_after_fork, settle
+from tfptr.tf.open_ended import is_open_ended
 from tfptr.tf.tensors import Request
-from tfptr.tf.waiting import any_open_ended, interruptibly
+from tfptr.tf.waiting import interruptibly
 
 _MAX_PREPARED = 4096
-_KEY_TYPES = {bool, int, str, bytes, type}  # equal values of one of these mean the same attribute
+_INT32 = range(-(2**31), 2**31)
 
 _execute = without_gil("tfp_py_tf_execute")
 _HANDLES = ffi.typeof("tfp_py_tf_handle[]")
@@ -44,7 +48,8 @@ def _context() -> Any:
 class _Op:
     """An op with its attributes, ready for inputs of certain types."""
 
-    def __init__(self, name: str, call: ops.Call, operands: list[ops.Operand]) -> None:
+    def __init__(self, name: str, call: ops.Call) -> None:
+        operands = _flatten(call.inputs)
         attrs = [key + pack("=xq", len(value)) + value for key, value in call.attrs.items()]
         self._texts = ffi.new("char[]", name.encode()), ffi.from_buffer(b"".join(attrs))
         api()  # raises after a fork, when the lock may be held for good
@@ -52,18 +57,20 @@ class _Op:
             context = _context()
         counts = len(attrs), len(operands), call.output_count
         self.pointer = ffi.new("tfp_py_tf_op *", (context, *self._texts, *counts))
-        self.types = [operand.type for operand in operands]
+        self.inputs = [(operand.type, operand.what) for operand in operands]
         self.output_count, self.gives_one = call.output_count, call.gives_one
-        self.open_ended = any_open_ended([name])
+        self.open_ended = is_open_ended(name)
 
     def __call__(self, values: list[Any]) -> Any:
         request = Request()
-        for value, dtype in zip(values, self.types, strict=True):
+        for value, (dtype, what) in zip(values, self.inputs):  # noqa: B905
             if type(value) is Handle:
                 request.parts.append(value.head)
                 request.held.append(value)
-            else:
+            elif type(value) is ndarray and value.dtype is dtype.numpy and dtype is not STRING:
                 request.add_array(value, dtype)
+            else:
+                request.add_array(*as_array(value, dtype, what))
         outputs = ffi.new(_HANDLES, self.output_count)
         try:
             if self.open_ended:
@@ -118,42 +125,82 @@ def execute(op: str, /, *inputs: Any, **attrs: Any) -> Any:
     imply can be left out. Returns a TensorHandle, a list of them if the op has several outputs or a
     list of outputs, or None if it has none.
     """
-    key: list[Any] | None = [op] if type(op) is str else None
-    values = []
-    for value in inputs if key else ():
-        if type(value) is ndarray:
-            key.append(value.dtype)  # type: ignore[union-attr]
-        elif type(value) is TensorHandle:
-            value = value._payload(Handle)[0]
-            key.append(value.type)  # type: ignore[union-attr]
-        else:
-            key = None
-            break
-        values.append(value)
-    for name, value in attrs.items():
-        if key and (type(value) in _KEY_TYPES or isinstance(value, numpy_dtype)):
-            key.append((name, type(value), value))
-        else:
-            key = None
-    if key and (prepared := _prepared.get(tuple(key))):
+    try:
+        key, values = _describe(op, inputs, attrs)
+        prepared = _prepared.get(key)
+    except (Error, LookupError, TypeError):  # a mistake, which binding will explain, or a rare form
+        key = prepared = None
+    if prepared is not None:
         return prepared(values)
-    return _execute_anew(op, inputs, attrs, key, values)
 
-
-def _execute_anew(
-    op: str, inputs: Any, attrs: dict[str, Any], key: list[Any] | None, given: list[Any]
-) -> Any:
     api()
     definition = ops.definition(op)
     if any(argument.is_ref for argument in (*definition.input_arg, *definition.output_arg)):
         raise UnsupportedError(f"{op} uses TensorFlow 1 references, which work only in a graph")
     call = ops.bind(definition, inputs, attrs, _existing)
-    operands = [o for each in call.inputs for o in (each if isinstance(each, list) else [each])]
-    prepared, values = _Op(op, call, operands), [operand.value for operand in operands]
-    # Later calls can skip all this if their inputs, like these, need no converting.
-    if key and list(map(id, values)) == list(map(id, given)):
-        if not any(type(o.value) is ndarray and o.type is STRING for o in operands):
-            if len(_prepared) >= _MAX_PREPARED:
-                _prepared.clear()
-            _prepared[tuple(key)] = prepared
-    return prepared(values)
+    prepared = _Op(op, call)
+    if key is not None:
+        if len(_prepared) >= _MAX_PREPARED:
+            _prepared.clear()
+        _prepared[key] = prepared
+    return prepared([operand.value for operand in _flatten(call.inputs)])
+
+
+def _flatten(inputs: list[ops.Operand | list[ops.Operand]]) -> list[ops.Operand]:
+    return [one for each in inputs for one in (each if isinstance(each, list) else [each])]
+
+
+@cache
+def _parameters(op: str) -> tuple[tuple[str, ...], tuple[bool, ...] | None]:
+    """The names of an op's inputs and, if any is a list, which are."""
+    arguments = ops.definition(op).input_arg
+    lists = tuple(map(ops.is_list, arguments))
+    return tuple(argument.name for argument in arguments), lists if any(lists) else None
+
+
+def _describe(op: str, inputs: Any, attrs: dict[str, Any]) -> tuple[Any, list[Any]]:
+    """A key that holds all that binding the call depends on, and the call's tensors in order."""
+    names, lists = _parameters(op)
+    key: list[Any] = [op]
+    if len(inputs) < len(names):
+        attrs = dict(attrs)
+        inputs = [*inputs, *map(attrs.pop, names[len(inputs) :])]
+    if lists:
+        key += len(inputs), *(len(each) for each, is_list in zip(inputs, lists) if is_list)  # noqa: B905
+        inputs = [v for each, is_list in zip(inputs, lists) for v in _items(each, is_list)]  # noqa: B905
+    values = []
+    for value in inputs:
+        kind = type(value)
+        if kind is ndarray:
+            key.append((value.dtype,))
+        elif kind is TensorHandle:
+            value = payload_of(value, Handle)[0]
+            key.append(value.type)
+        elif kind is float or (kind is int and value in _INT32):
+            key.append(kind)
+        elif isinstance(value, TensorHandle):
+            raise TypeError
+        else:
+            key.append((kind, as_array(value, None, "an input")[1]))
+        values.append(value)
+    if attrs:
+        key += [(name, _frozen(value)) for name, value in attrs.items()]
+    return tuple(key), values
+
+
+def _items(value: Any, is_list: bool) -> Any:
+    if is_list and type(value) not in (list, tuple):
+        raise TypeError
+    return value if is_list else (value,)
+
+
+def _frozen(value: Any, nested: bool = False) -> object:
+    """Equal only for values that mean the same attribute, unlike 1 and True, or 0.0 and -0.0."""
+    kind = type(value)
+    if kind in (bool, int, str, bytes, type, type(None)) or isinstance(value, numpy_dtype):
+        return kind, value
+    if kind is float:
+        return kind, value.hex()
+    if kind in (list, tuple) and not nested:
+        return list, *(_frozen(item, True) for item in value)
+    raise TypeError

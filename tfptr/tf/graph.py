@@ -20,7 +20,6 @@ from tfptr.tf.library import api, c_text, checked
 from tfptr.tf.nodes import Endpoint, NativeGraph, Node
 from tfptr.tf.owner import Uncopyable
 from tfptr.tf.queues import QueueOps, queue_attributes
-from tfptr.tf.waiting import any_open_ended
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
@@ -69,7 +68,7 @@ class Graph(Uncopyable):
         if isinstance(graph_def, (str, os.PathLike)):
             graph_def = _read_file(graph_def)
         data = protos.serialized(graph_def, "the GraphDef")
-        native.note_ops(protos.parse("GraphDef", data))
+        native.open_ended.add_graph_def(protos.parse("GraphDef", data), prefix)
         buffer, options = protos.InBuffer(data), table.TF_NewImportGraphDefOptions()
         try:
             table.TF_ImportGraphDefOptionsSetPrefix(options, name)
@@ -160,10 +159,13 @@ class Graph(Uncopyable):
         device: bytes,
         controls: list[Node],
     ) -> Node:
+        needed = [control.name for control in controls]
+
         def struct(operand: ops.Operand) -> Any:
             source = operand.value
             if not isinstance(source, Endpoint):
                 source = native.endpoint(self.constant(source, operand.type))
+            needed.append(source.node.name)
             return source.struct
 
         inputs = [[*map(struct, it)] if isinstance(it, list) else struct(it) for it in call.inputs]
@@ -171,7 +173,7 @@ class Graph(Uncopyable):
             name = op
             while native.find(name):
                 name = f"{op}_{next(self._numbers)}"
-        native.open_ended |= any_open_ended([op])
+        native.open_ended.add_node(name, op, needed)
 
         # Only TF_FinishOperation frees a description, so nothing may fail before it.
         table = api()

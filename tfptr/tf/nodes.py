@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfptr.errors import ArgumentError, BoundsError, NullPointerError
 from tfptr.framework.feeds import GraphNode, TF_Operation, TF_Output
@@ -14,13 +14,20 @@ from tfptr.pointers.runtime import address_of, ffi, lib
 from tfptr.tf.dtypes import BY_CODE, DType
 from tfptr.tf.errors import UnknownNameError, listing
 from tfptr.tf.library import api, c_text, checked, text
+from tfptr.tf.open_ended import OpenEnded
 from tfptr.tf.owner import Owner
-from tfptr.tf.waiting import any_open_ended
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from tfptr.tf.tensors import Shape
+
+
+class OutputOf(NamedTuple):
+    """What a TF_Output holds, read out of it."""
+
+    operation: TF_Operation
+    number: int
 
 
 class NativeGraph(Owner):
@@ -31,12 +38,7 @@ class NativeGraph(Owner):
     def __init__(self) -> None:
         self.pointer = api().TF_NewGraph()
         self.address = address_of(self.pointer)
-        self.open_ended = False  # some op in it can wait, or loop, for ever
-
-    def note_ops(self, graph_def: Any) -> None:
-        bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
-        if any_open_ended(str(node.op) for body in bodies for node in body):
-            self.open_ended = True
+        self.open_ended = OpenEnded()
 
     def nodes(self) -> Iterator[Node]:
         position = ffi.new("size_t *")
@@ -62,7 +64,9 @@ class NativeGraph(Owner):
                 names = listing((each.name for each in self.nodes()), reference)
                 raise UnknownNameError(f"the graph has no operation {reference!r}; it has {names}")
             return node, index
-        if isinstance(reference, TF_Output):
+        if isinstance(reference, OutputOf):
+            reference, index = reference
+        elif isinstance(reference, TF_Output):
             index, reference = reference.index(), reference.oper()
             if reference is None:
                 raise NullPointerError("this TF_Output has no operation")

@@ -28,6 +28,7 @@ class Operand(NamedTuple):
 
     value: Any
     type: DType
+    what: str = ""  # for messages
 
 
 class Call(NamedTuple):
@@ -78,7 +79,7 @@ def bind(
     return Call(inputs, binder.serialized(), *binder.outputs())
 
 
-def _is_list(argument: Any) -> bool:
+def is_list(argument: Any) -> bool:
     return bool(argument.number_attr or argument.type_list_attr)
 
 
@@ -88,7 +89,7 @@ def _input_values(op: Any, positional: Sequence[Any], keywords: dict[str, Any]) 
     rest = names[len(positional) :]
     if len(positional) > len(names) or not all(name in keywords for name in rest):
         count = len(positional) + sum(name in keywords for name in rest)
-        shown = [f"[{each.name}...]" if _is_list(each) else each.name for each in op.input_arg]
+        shown = [f"[{each.name}...]" if is_list(each) else each.name for each in op.input_arg]
         raise InputError(f"{op.name} takes {len(names)} inputs ({', '.join(shown)}), not {count}")
     return [*positional, *map(keywords.pop, rest)]
 
@@ -131,10 +132,10 @@ class _Binder:
         for argument, group in zip(arguments, groups, strict=True):
             if argument.type_list_attr and argument.type_list_attr not in self.attrs:
                 self.set(argument.type_list_attr, [operand.type for operand in group])
-        return [g if _is_list(a) else g[0] for a, g in zip(arguments, groups, strict=True)]
+        return [g if is_list(a) else g[0] for a, g in zip(arguments, groups, strict=True)]
 
     def items(self, argument: Any, value: Any) -> list[Any]:
-        if not _is_list(argument):
+        if not is_list(argument):
             return [value]
         what = f"{self.op.name}'s input {argument.name!r}"
         if not isinstance(value, (list, tuple)):
@@ -159,7 +160,7 @@ class _Binder:
             raise InputError(f"{what} must be {wanted.name}, not {value.type.name}")
         if argument.type_attr and argument.type_attr not in self.attrs:
             self.set(argument.type_attr, value.type)
-        return value  # type: ignore[no-any-return]
+        return Operand(value.value, value.type, what)
 
     def fallback_type(self, name: str, natural: DType) -> DType:
         """For a Python value: its usual type, or the attribute's default if that is not allowed."""
@@ -187,7 +188,7 @@ class _Binder:
         counts = [self.count(argument) for argument in arguments]
         if sum(counts) > _MAX_OUTPUTS or min(counts, default=0) < 0:
             raise ArgumentError(f"{self.op.name} cannot have {sum(counts)} outputs")
-        return sum(counts), len(arguments) == 1 and not _is_list(arguments[0])
+        return sum(counts), len(arguments) == 1 and not is_list(arguments[0])
 
 
 def _flexibility(value: object) -> int:

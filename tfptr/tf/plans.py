@@ -173,7 +173,9 @@ class Plan:
         self._results_type = ffi.typeof(f"tfp_py_tf_result[{len(fetches)}]")
 
         settings = session.settings
-        self._open_ended = session.graph.open_ended or bool(settings.target)
+        names = [node.name for node in (*targets, *(fetch.node for fetch in fetches))]
+        can_wait = not session.graph.open_ended.nodes.isdisjoint(names)
+        self._open_ended = can_wait or bool(settings.target)
         # A loop that runs in one thread can nest a frame for each turn, and overflow the stack.
         self._in_calling_thread = settings.prefers_calling_thread and not self._open_ended
         self._options = run_options(self._in_calling_thread, None, None)

@@ -95,7 +95,7 @@ def load_saved_model(
     except NotFoundError:
         _check_tags(folder, names)
         raise
-    native.note_ops(meta_graph.graph_def)
+    native.open_ended.add_graph_def(meta_graph.graph_def)
     signatures = [
         Signature(loaded[0], entry.key, entry.value)
         for entry in meta_graph.signature_def

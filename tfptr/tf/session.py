@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from struct import Struct
 from typing import TYPE_CHECKING, Any
 
 from tfptr.errors import ArgumentError, NullPointerError
 from tfptr.framework.devices import Device, DeviceVector
-from tfptr.framework.feeds import TensorHandleTF_OutputPairVector
+from tfptr.framework.feeds import (
+    TensorHandle,
+    TensorHandleTF_OutputPairVector,
+    TF_Operation,
+    TF_Output,
+)
 from tfptr.pointers.arguments import as_flag, wrong_type
-from tfptr.pointers.runtime import ffi, without_gil
+from tfptr.pointers.runtime import ADDRESS_SPACE, ffi, without_gil
 from tfptr.tf.graph import Graph
 from tfptr.tf.library import api, checked, settle, text
+from tfptr.tf.nodes import OutputOf
 from tfptr.tf.options import Settings, as_timeout
 from tfptr.tf.owner import Uncopyable
 from tfptr.tf.plans import NativeSession, Plan, Port
@@ -25,6 +32,8 @@ if TYPE_CHECKING:
 
 _MAX_DEPTH = 100
 
+_FEED = Struct("PPi4x")
+_read_output = Struct("Pi").unpack_from
 _list_devices = without_gil("tfp_py_tf_list_devices")
 
 
@@ -34,7 +43,7 @@ class Session(Uncopyable):
     target             "grpc://host:port" for a TensorFlow server; by default, this process
     inter_op_threads   the threads that run ops side by side: -1 is the calling thread, and 0 is
                        TensorFlow's shared pool. By default the calling thread, but the pool for
-                       a run with a timeout and for a graph with queues or loops.
+                       a run with a timeout and one that uses queues or loops.
     intra_op_threads   the threads that one op may use; the process's first session decides
     cpu_devices        how many CPU devices there are
     timeout            seconds, for each run that has no timeout of its own
@@ -95,11 +104,11 @@ class Session(Uncopyable):
         allocator   where this run's feeds are copied to
         """
         fed, values = _split(feeds)
-        single = type(fetches) is str
+        single = not isinstance(fetches, (dict, list, tuple))
         wanted = [fetches] if single else list(_flatten(fetches))
         targeted = [] if targets is None else [*_flatten(targets)]
         key = (len(fed), len(wanted), *map(self._key, (*fed, *wanted, *targeted)))
-        plan, has_value = self._plans.get(key) or self._prepare(key, fed, wanted, targeted)
+        plan, has_value = self._plans.get(key) or self._prepare(fed, wanted, targeted)
         if timeout is None and options is None and metadata is None and allocator is None:
             arrays: list[Any] = plan(values)
         else:
@@ -109,21 +118,33 @@ class Session(Uncopyable):
             arrays = [next(found) if is_tensor else None for is_tensor in has_value]
         return arrays[0] if single else _arrange(fetches, iter(arrays))
 
-    def _key(self, reference: object) -> object:
+    def _key(self, reference: Any) -> object:
+        """A TF_Output's bytes will do: a plan is stored only under those of a checked one."""
         if type(reference) is str:
             return reference
+        if type(reference) is OutputOf:
+            return reference.operation._address, reference.number
+        if type(reference) is TF_Output:
+            address, _held = reference._access(0, reference._size)
+            return _read_output(ADDRESS_SPACE, address)
         node, index = self._native.graph.locate(reference)
         return node.address, index
 
     def _prepare(
-        self, key: tuple[Any, ...], fed: Any, wanted: list[Any], targeted: list[Any]
+        self, fed: Any, wanted: list[Any], targeted: list[Any]
     ) -> tuple[Plan, list[bool] | None]:
         graph = self._native.graph
-        ports = [
-            Port(each, each.shape, f"the feed {each.name!r}") for each in map(graph.endpoint, fed)
+        references = [*fed, *wanted, *targeted]
+        located = list(map(graph.locate, references))
+        keys = [
+            given if type(given) is str else (node.address, index)
+            for given, (node, index) in zip(references, located, strict=True)
         ]
-        fetches, targets, has_value = [], list(map(graph.node, targeted)), []
-        for node, index in map(graph.locate, wanted):
+        key, first_target = (len(fed), len(wanted), *keys), len(fed) + len(wanted)
+        feeds = [node.endpoint(index) for node, index in located[: len(fed)]]
+        ports = [Port(each, each.shape, f"the feed {each.name!r}") for each in feeds]
+        fetches, targets, has_value = [], [node for node, _ in located[first_target:]], []
+        for node, index in located[len(fed) : first_target]:
             has_value.append(index is not None or node.output_count > 0)
             if has_value[-1]:
                 fetches.append(node.endpoint(index))
@@ -177,14 +198,29 @@ def _split(feeds: Any) -> tuple[Any, list[Any]]:
     if type(feeds) is dict or isinstance(feeds, Mapping):
         return feeds, list(feeds.values())
     if isinstance(feeds, TensorHandleTF_OutputPairVector):
-        pairs = list(feeds)
-        for index, (handle, _) in enumerate(pairs):
-            if handle is None:
-                raise NullPointerError(f"feed {index} of the list has no TensorHandle")
-        return [output for _, output in pairs], [handle for handle, _ in pairs]
+        return _read_feed_list(feeds)
     if feeds is None:
         return (), []
     raise wrong_type("the feeds", "a dict or a TensorHandleTF_OutputPairVector", feeds)
+
+
+def _read_feed_list(feeds: TensorHandleTF_OutputPairVector) -> tuple[list[OutputOf], list[Any]]:
+    """From one snapshot, which is several times quicker than a reference to each pair."""
+    data, held, _ = feeds._contents()
+    links = iter(held)
+    outputs: list[OutputOf] = []
+    handles: list[TensorHandle] = []
+    for handle, operation, index in _FEED.iter_unpack(data):
+        first, second, _padding = next(links, None), next(links, None), next(links, None)
+        if not handle:
+            raise NullPointerError(f"feed {len(handles)} of the list has no TensorHandle")
+        if not operation:
+            raise NullPointerError(f"feed {len(handles)} of the list has no operation")
+        if first is None or second is None:
+            raise ArgumentError(f"feed {len(handles)} of the list was not put there through tfptr")
+        handles.append(TensorHandle._over(first[1], handle))
+        outputs.append(OutputOf(TF_Operation._over(second[1], operation), index))
+    return outputs, handles
 
 
 def _flatten(nest: Any, depth: int = 0) -> Iterator[Any]:

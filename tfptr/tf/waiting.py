@@ -7,7 +7,6 @@ call of the main thread's that may never return is made on a stand-in thread ins
 from __future__ import annotations
 
 import os
-import re
 import threading
 from math import inf
 from queue import Empty, SimpleQueue
@@ -17,27 +16,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tfptr.tf.errors import Code, status_error
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable
 
 T = TypeVar("T")
 Outbox = SimpleQueue[list[Any]]
-
-# Ops that wait for another run, or loop for as long as their data says.
-_OPEN_ENDED = re.compile(
-    r"Queue(Enqueue|Dequeue|Close)|Barrier|Stage|Unstage|MapPeek|AccumulatorTake|Recv|Collective"
-    r"|MutexLock|IteratorGetNext|ReaderRead|Dataset|While|^For$|NextIteration|^Batch|Unbatch|Rpc"
-)
-_NOT_OPEN_ENDED = re.compile(r"Batch(MatMul|Norm|ToSpace|Matrix|[CFIS])")
 
 # A signal that the system delivers to another thread does not wake the main one.
 _SIGNAL_CHECK_SECONDS = 0.1
 
 _idle: list[SimpleQueue[Any]] = []  # the inbox of the stand-in, while it has nothing to do
 os.register_at_fork(after_in_child=_idle.clear)
-
-
-def any_open_ended(op_types: Iterable[str]) -> bool:
-    return any(_OPEN_ENDED.search(op) and not _NOT_OPEN_ENDED.match(op) for op in set(op_types))
 
 
 def _serve(inbox: SimpleQueue[Any]) -> None:
