@@ -2,7 +2,7 @@
  * cells per class, and trades whole batches with the class, which is the only step that locks. */
 #include "internal.h"
 
-enum { CHUNK_BYTES = 64 << 10, BATCH_BYTES = 32 << 10, MAX_BATCH = 128, SHARED_BATCHES = 8 };
+enum { CHUNK_BYTES = 64 << 10, BATCH_BYTES = 16 << 10, MAX_BATCH = 128, SHARED_BATCHES = 8 };
 
 typedef struct {
     tfp__link with_room;
@@ -50,7 +50,7 @@ static size_t class_cell_size(unsigned index) {
 
 static size_t class_batch(unsigned index) {
     size_t cells = BATCH_BYTES / class_cell_size(index);
-    return cells > MAX_BATCH ? MAX_BATCH : cells < 2 ? 2 : cells;
+    return cells > MAX_BATCH ? MAX_BATCH : cells ? cells : 1;
 }
 
 static chunk_header *chunk_new(unsigned index) {
@@ -99,7 +99,7 @@ static size_t class_take(unsigned index, size_t wanted, tfp_block **list) {
     tfp__start();
     tfp__lock(class_mutex(index));
     size_t taken = wanted;
-    if (wanted > 1 && shared->batch_count)
+    if (shared->batch_count && wanted == class_batch(index))
         *list = shared->batches[--shared->batch_count];
     else
         taken = chunks_take(shared, wanted, list);

@@ -4,7 +4,7 @@
  *
  * Locks: the registry, the size classes, the span cache and the worker have their own. None is
  * taken while another is held, and no hook or callback runs under any. An object's tfp__object_lock
- * may be held around them, but never around another object's. */
+ * may be held around them, and around an older object's: fork takes them newest first. */
 #ifndef TFP_INTERNAL_H
 #define TFP_INTERNAL_H
 
@@ -92,6 +92,7 @@ void tfp__worker_pending(int64_t *bytes, int64_t *count);
 
 void *tfp__system_allocate(size_t size, bool zeroed);
 void tfp__system_release(void *memory, size_t size);
+void tfp__system_tidy(void);
 size_t tfp__system_bytes(void);
 
 /* 64-byte aligned and forbidden to the checkers; NULL if the system refuses. */

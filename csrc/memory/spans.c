@@ -25,7 +25,7 @@ typedef struct {
 enum { SPAN_OVERHEAD = sizeof(span_header) + 64 + SPAN_SLACK };
 
 static tfp_memory_hook custom_hook;
-static atomic_size_t system_bytes;
+static atomic_size_t system_bytes, frees_since_tidying;
 
 tfp__mutex tfp__spans_mutex = TFP__MUTEX_INIT;
 static tfp__link spans_by_size[SPAN_BINS], spans_by_age;
@@ -59,8 +59,18 @@ void tfp__system_release(void *memory, size_t size) {
         /* malloc would keep the pages of anything that it did not map by itself. */
         tfp__pages_discard(memory, size);
         free(memory);
+        frees_since_tidying++;
     }
     system_bytes -= size;
+}
+
+/* Each free leaves malloc a partial page at either end. Trimming gets those back, but walks the
+ * whole process's heap, so it waits until they can add up to megabytes. */
+void tfp__system_tidy(void) {
+    if (frees_since_tidying < 512)
+        return;
+    frees_since_tidying = 0;
+    tfp__malloc_trim();
 }
 
 size_t tfp__system_bytes(void) {

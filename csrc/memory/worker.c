@@ -64,6 +64,7 @@ static void worker_idle(void) {
     if (was_watching && next_sweep == TFP__FOREVER) {
         tfp__cells_trim();
         tfp__spans_trim();
+        tfp__system_tidy();
     }
     tfp__lock(&tfp__worker_mutex);
     if (next_sweep != TFP__FOREVER)

@@ -37,25 +37,43 @@ TEST(a_fresh_zeroed_block_is_not_touched) {
     tfp_block_release(block);
 }
 
-TEST(trimming_returns_the_pages_of_a_million_small_blocks) {
-    if (under_checker())
-        return;
+static void *volatile hosts_own; /* keeps malloc's heap from simply shrinking */
+
+/* Returns the resident bytes before that. */
+static size_t use_a_million_small_blocks(void) {
     CHECK_OK(tfp_set_memory_hook(NULL));
     size_t start = tfp_physical_bytes();
     tfp_block *last = NULL;
     for (int i = 0; i < 1000000; i++) {
-        tfp_block *block = block_made(64, 0);
+        tfp_block *block = block_made(128, 0);
         *(tfp_block **)tfp_block_data(block) = last;
         last = block;
     }
-    CHECK(tfp_physical_bytes() > start + 64 * MIB);
+    CHECK(tfp_physical_bytes() > start + 128 * MIB);
+    hosts_own = malloc(100000);
     while (last) {
         tfp_block *block = last;
         last = *(tfp_block **)tfp_block_data(block);
         tfp_block_release(block);
     }
+    return start;
+}
+
+TEST(trimming_returns_the_pages_of_small_blocks) {
+    if (under_checker())
+        return;
+    size_t start = use_a_million_small_blocks();
     CHECK(tfp_trim());
     CHECK(tfp_physical_bytes() < start + 4 * MIB);
+    free(hosts_own);
+}
+
+TEST(idleness_returns_the_pages_of_small_blocks) {
+    if (under_checker())
+        return;
+    size_t start = use_a_million_small_blocks();
+    CHECK_SOON(!stats_now().cached_bytes && tfp_physical_bytes() < start + 4 * MIB);
+    free(hosts_own);
 }
 
 TEST(the_cache_is_bounded) {
@@ -91,10 +109,10 @@ static bool stale_span_is_gone(void) {
     return stats_now().cached_bytes < 8 * (int64_t)MIB;
 }
 
-TEST(unused_spans_expire_and_an_idle_cache_empties) {
+TEST(an_unused_span_expires_while_others_are_in_use) {
     double start = seconds_now();
     tfp_block_release(block_made(8 * MIB, 0));
     CHECK_SOON(stale_span_is_gone());
     CHECK(seconds_now() - start >= 2);
-    CHECK_SOON(!stats_now().cached_bytes && hook_bytes < (long)MIB);
+    CHECK(stats_now().cached_bytes >= (int64_t)MIB);
 }
