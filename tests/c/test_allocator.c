@@ -99,6 +99,9 @@ TEST(an_arena_holds_its_allocator) {
     tfp_arena *arena;
     CHECK_OK(tfp_arena_new(&counting.base, 0, &arena));
     CHECK(counting.holds == 1 && tfp_arena_bump(arena, 10) && counting.live == 1);
+    tfp_allocator_retain(&counting.base);
     tfp_arena_free(arena);
+    CHECK_EQ(counting.holds, 1);
+    tfp_allocator_release(&counting.base);
     CHECK(!counting.live && !counting.holds);
 }
