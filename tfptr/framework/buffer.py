@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from tfptr.errors import ArgumentError, NullPointerError
 from tfptr.framework.buffer_data import (
@@ -28,12 +28,14 @@ if TYPE_CHECKING:
 
     from typing_extensions import Buffer, Self
 
+    from tfptr.pointers.lease import Lease
     from tfptr.pointers.memory import Memory
 
 _from_bytes = lib.tfp_py_buffer_from_bytes
 _copy_without_gil = without_gil("tfp_py_buffer_copy")
 _close = lib.tfp_py_close
 _new_object = object.__new__
+_DataDeallocator: TypeAlias = Data_deallocator_Pointer_long
 _LENGTH = NumberAccess(UINT64)
 
 
@@ -42,7 +44,8 @@ class AbstractTF_Buffer(Struct):
 
     __slots__ = ()
 
-    DeleteDeallocator: ClassVar[type[DeleteDeallocator]]
+    if TYPE_CHECKING:
+        DeleteDeallocator: TypeAlias = "_DeleteDeallocator"
 
     @staticmethod
     def newBuffer() -> TF_Buffer:
@@ -98,9 +101,9 @@ class TF_Buffer(
 
     __slots__ = ()
 
-    Data_deallocator_Pointer_long = Data_deallocator_Pointer_long
+    Data_deallocator_Pointer_long: TypeAlias = _DataDeallocator
 
-    data_deallocator: Field[Data_deallocator_Pointer_long | None, TF_Buffer]  # type: ignore[valid-type]
+    data_deallocator: Field[Data_deallocator_Pointer_long | None, TF_Buffer]
 
     def _allocate(self, count: object, allocator: object = None, zeroed: bool = True) -> Self:
         if allocator is not None:
@@ -115,6 +118,12 @@ class TF_Buffer(
     def _new_memory(self, handle: int, start: int, end: int) -> Memory:
         return BufferMemory(handle, start, end)
 
+    def _lease_on_block(self) -> Lease:
+        lease = super()._lease_on_block()
+        if isinstance(lease.memory, BufferMemory):
+            lease.annotate().on_close = (lease.memory.note_closing,)
+        return lease
+
     def _link_data(self) -> None:
         element, memory = self._shared_access(0, self._size)
         if isinstance(memory, BufferMemory) and element in memory.elements:
@@ -126,7 +135,8 @@ class TF_Buffer(
     def data(self, data: Pointer | None, /) -> Self: ...
     def data(self, data: Pointer | None = MISSING, /) -> Any:
         """Gets or sets the data pointer. As in JavaCPP, the result has no capacity of its own:
-        read it as `BytePointer(b.data()).capacity(b.length())`."""
+        read it as `BytePointer(b.data()).capacity(b.length())`. It outlives a buffer that is
+        dropped, and is null once the data has been freed by closing the buffer."""
         self._link_data()
         if data is not MISSING:
             self._store(0, data, Pointer)
@@ -202,6 +212,7 @@ class DeleteDeallocator(TF_Buffer):
             self.setNull()
 
 
+_DeleteDeallocator: TypeAlias = DeleteDeallocator
 AbstractTF_Buffer.DeleteDeallocator = DeleteDeallocator
 DeleteDeallocator.__qualname__ = "AbstractTF_Buffer.DeleteDeallocator"
 Data_deallocator_Pointer_long.__qualname__ = "TF_Buffer.Data_deallocator_Pointer_long"

@@ -17,7 +17,7 @@ from tfptr.pointers.arguments import as_count, as_long
 from tfptr.pointers.core import as_pointer, checked_end
 from tfptr.pointers.foreign import keep_library
 from tfptr.pointers.functions import Code, FunctionPointer
-from tfptr.pointers.lease import ADOPTED, CARRIED, FOREIGN, MALLOC, Lease
+from tfptr.pointers.lease import ADOPTED, CARRIED, FOREIGN, MALLOC, TAKEN, Lease
 from tfptr.pointers.memory import Memory
 from tfptr.pointers.pointer import Pointer
 from tfptr.pointers.raw import is_unset, retire
@@ -33,6 +33,7 @@ _DEALLOCATOR_OFFSET = 2 * WORD.size
 _RUNTIME_FREE = lib.tfp_py_buffer_deallocator()
 _LIBC_FREE = lib.tfp_py_libc_free()
 _FREED = "its buffer's deallocator has been run on it"
+_PUT_BY_C = object()  # the payload of foreign data that only its buffer knew of
 
 _free_gates = list(range(lib.TFP_PY_GATES))
 
@@ -80,8 +81,13 @@ def _close_gate(gate: int, recipient: int) -> None:
     _free_gates.append(gate)
 
 
-def release_data(function: FunctionPointer, data: Lease | None, address: int, length: int) -> bool:
-    """Runs a deallocator, now or when the data's last pin goes. False if it must not be run."""
+def release_data(
+    function: FunctionPointer, data: Lease | None, address: int, length: int, dropped: bool = False
+) -> bool:
+    """Runs a deallocator, now or when the data's last pin goes. False if it must not be run.
+
+    If the buffer was `dropped` and not closed, pointers read from it stay usable, as pins.
+    """
     code, held = function._code()
     python, entry = code and code.python, function._address
 
@@ -102,7 +108,8 @@ def release_data(function: FunctionPointer, data: Lease | None, address: int, le
             return False
         if pin := memory.keeper().pin:
             lib.tfp_py_close(pin)  # its bytes now count as pinned, if a view still holds them
-        data.close(_FREED)
+        if not dropped:
+            data.close(_FREED)
         return True
     if data.kind in (FOREIGN, ADOPTED) or (data.kind is MALLOC and not python):
         if data.kind is MALLOC and address != data.start:
@@ -115,10 +122,14 @@ def release_data(function: FunctionPointer, data: Lease | None, address: int, le
             finally:
                 last_look.close(_FREED)
 
+        if dropped and memory.payload is _PUT_BY_C:
+            data.kind = TAKEN
+            memory.on_release(run_last)
+            return True
         return retire(data, memory, run_last, _FREED)
     # The data has an owner that will free it. A function that the user chose is told; one that is
     # known to free, or that came with other data, would corrupt a heap.
-    if code is None or entry == _LIBC_FREE:
+    if code is None or entry == _LIBC_FREE or memory.payload is _PUT_BY_C:
         return False
     run(data)
     return True
@@ -137,6 +148,7 @@ def link_data(memory: Memory, element: int) -> None:
             lease = Lease(CARRIED, holder, data, data + lib.tfp_py_size(pin))
         else:
             holder = Memory()
+            holder.payload = _PUT_BY_C
             lease = stated_by_length(links.foreign_lease(holder, data), length)
         _surrender(link)
         memory.links[element] = (holder, lease)
@@ -159,7 +171,7 @@ def _surrender(link: Any) -> None:
         link[1].memory.keeper().finalizers = ()
 
 
-def release_element(memory: Memory, element: int) -> None:
+def release_element(memory: Memory, element: int, dropped: bool = False) -> None:
     """Runs one buffer's deallocator, if it has one, and clears that field."""
     field = element + _DEALLOCATOR_OFFSET
     data, length, _ = FIELDS.unpack_from(ADDRESS_SPACE, element)
@@ -175,24 +187,29 @@ def release_element(memory: Memory, element: int) -> None:
         function_lease = links.foreign_lease(Memory(), entry)  # one that does not hold `memory`
     link_data(memory, element)
     lease = links.known_lease(memory.links.get(element), memory, data) if data else None
-    release_data(Data_deallocator_Pointer_long._over(function_lease, entry), lease, data, length)
+    function = Data_deallocator_Pointer_long._over(function_lease, entry)
+    release_data(function, lease, data, length, dropped)
 
 
 class BufferMemory(Memory):
     """Owned TF_Buffer elements, whose deallocators run when the last pin goes."""
 
-    __slots__ = ("elements",)
+    __slots__ = ("dropped", "elements")
     _always_finalize = True
 
     def __init__(self, pin: int, start: int, end: int) -> None:
         super().__init__(pin)
         self.elements = range(start, end, FIELDS.size)
+        self.dropped = True
         if len(self.elements) == 1:
             link_data(self, start)
 
+    def note_closing(self) -> None:
+        self.dropped = False
+
     def _bequeath(self) -> Self:
         heir = super()._bequeath()
-        heir.elements = self.elements
+        heir.elements, heir.dropped = self.elements, self.dropped
         return heir
 
     def linked_fields(self, address: int, size: int) -> list[int]:
@@ -209,7 +226,6 @@ class BufferMemory(Memory):
     def finalize(self) -> None:
         if self.pin:
             due = sorted({*self._filled(self.elements), *filter(self.elements.count, self.links)})
-            releases = [partial(release_element, self, element) for element in reversed(due)]
-            self.finalizers = (*releases, *self.finalizers)
-            del releases
+            release = partial(release_element, self, dropped=self.dropped)
+            self.finalizers = (*(partial(release, each) for each in due[::-1]), *self.finalizers)
         super().finalize()

@@ -70,6 +70,13 @@ class _Cycle(Lease):
         self.arena = arena
         self.runs: dict[int, _Run] = {}  # by cell size
 
+    def _revoke(self) -> None:
+        if self.dependents:  # they are leases on single pointers, which should say why they ended
+            for reference in self.dependents.copy().values():
+                if (lease := reference()) is not None and lease.memory is not None:
+                    lease.notes = lease.notes or self.notes
+        super()._revoke()
+
     def fetch(self, size: int) -> int:
         """The address of `size` zeroed bytes, or 0 after a reset. Hold the Memory."""
         allocate = lib.tfp_py_arena_allocate if size < LONG_JOB else _allocate_without_gil
@@ -119,6 +126,7 @@ class Arena:
     def _allocate(self, kind: type[P], count: SupportsIndex) -> P:
         if not (isinstance(kind, type) and issubclass(kind, ArrayPointer)):
             raise ArgumentTypeError(f"an arena allocates typed pointers and Structs, not {kind!r}")
+        kind._check_declared()
         elements = count if type(count) is int and count >= 0 else as_count(count, "the count")
         size, is_plain = elements * kind._size, kind._initialize is ArrayPointer._initialize
         address = 0

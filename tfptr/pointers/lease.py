@@ -21,10 +21,10 @@ FOREIGN = "foreign"  # a C library's memory: only a deallocator that is run on i
 ADOPTED = "adopted"  # the same, and close()
 MALLOC = "malloc"  # Pointer.free
 CARRIED = "carried"  # the data of a TF_Buffer that tfptr made: its deallocator
-TAKEN = "taken"  # the pointer that adopted it
+TAKEN = "taken"  # it had no owner, and a deallocator has since been found for it
 
 # These have no owner to pin against, so whichever alias frees them ends them for all.
-OWNERLESS = (FOREIGN, ADOPTED, MALLOC, CARRIED, TAKEN)
+OWNERLESS = (FOREIGN, ADOPTED, MALLOC, TAKEN)
 
 # Nothing will free these, so they can be given a deallocator.
 UNCLAIMED = (FOREIGN, ADOPTED, MALLOC)
@@ -132,8 +132,6 @@ class Lease:
             for reference in list(self.dependents.values()):
                 dependent = reference()
                 if dependent is not None:
-                    if type(dependent) is type(self):
-                        dependent.notes = dependent.notes or self.notes
                     dependent._revoke()
 
     def close(self, reason: str = "") -> None:

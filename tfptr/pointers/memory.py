@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gc import is_finalized
-from sys import is_finalizing
+from sys import is_finalizing, modules
 from typing import TYPE_CHECKING, Any
 
 from tfptr.pointers.runtime import LOCK, lib, without_gil
@@ -33,6 +33,7 @@ class Memory:
     # Class attributes, because module globals may be gone when the interpreter drops the last one.
     _collector_called = staticmethod(is_finalized)
     _exiting = staticmethod(is_finalizing)
+    _package = modules[__package__]  # at exit it is cleared just before the modules in it
     _unpin = staticmethod(lib.tfp_py_unpin)
     _unpin_slowly = staticmethod(unpin_slowly)
 
@@ -46,9 +47,11 @@ class Memory:
     def __del__(self) -> None:
         must_wait = self._collector_called(self) and not hasattr(self, "heir")
         try:
-            # At exit they cannot wait: by the next collection, what they call has been torn down.
-            if (self.finalizers or self._always_finalize) and (not must_wait or self._exiting()):
-                self.finalize()
+            if self.finalizers or self._always_finalize:
+                if self._package.__spec__ is None:  # the system takes it from here
+                    self.pin = 0
+                elif not must_wait or self._exiting():  # at exit, later would be too late
+                    self.finalize()
         finally:
             if must_wait:
                 self._bequeath()

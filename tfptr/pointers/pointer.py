@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 from tfptr.errors import ArgumentTypeError
 from tfptr.pointers import background, deallocators, raw, settings
@@ -44,10 +44,10 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
 
     __slots__ = ()
 
-    Deallocator = deallocators.Deallocator
-    ReferenceCounter = deallocators.ReferenceCounter
-    NativeDeallocator = deallocators.NativeDeallocator
-    CustomDeallocator = deallocators.CustomDeallocator
+    Deallocator: TypeAlias = deallocators.Deallocator
+    ReferenceCounter: TypeAlias = deallocators.ReferenceCounter
+    NativeDeallocator: TypeAlias = deallocators.NativeDeallocator
+    CustomDeallocator: TypeAlias = deallocators.CustomDeallocator
 
     def __init__(self, source: object = None, /) -> None:
         if not self._point_at(source):
@@ -76,6 +76,10 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
         self._bind(lease, address, (size or 0) // self._size)
 
     # ---- Layout ----
+
+    @classmethod
+    def _check_declared(cls) -> None:
+        """Raises if the class is only a base, from which to declare others."""
 
     def sizeof(self: Pointer | type[Pointer], kind: type[Pointer] | None = None, /) -> int:
         """The size of one element, of `p.sizeof()` or of `Pointer.sizeof(SomeClass)`."""
@@ -112,7 +116,7 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
             moved._position, moved._limit = max(0, self._position), self._limit - first
             return moved
         if isinstance(first, type):
-            kind = as_pointer_class(first)
+            kind = as_concrete_class(first)
         else:
             kind, index = type(self), first
         pointer = kind._over(self._share(), self._address, self._capacity)
@@ -323,6 +327,12 @@ def as_pointer_class(value: Any) -> type[Pointer]:
     if not (isinstance(value, type) and issubclass(value, Pointer)):
         raise ArgumentTypeError(f"expected a Pointer class, not {value!r}")
     return value
+
+
+def as_concrete_class(value: Any) -> type[Pointer]:
+    kind = as_pointer_class(value)
+    kind._check_declared()
+    return kind
 
 
 def _at_start(lease: Lease | None) -> Pointer | None:

@@ -11,7 +11,7 @@ from tfptr.pointers.arrays import ArrayPointer
 from tfptr.pointers.byte_pointer import BytePointer
 from tfptr.pointers.core import PointerCore
 from tfptr.pointers.foreign import buffer_of, holds
-from tfptr.pointers.pointer import Pointer, as_pointer_class
+from tfptr.pointers.pointer import Pointer, as_concrete_class
 from tfptr.pointers.runtime import WORD
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ class PointerPointer(ArrayPointer):
         """The pointer at, or `index` past, the position, as a Pointer or a given class; None for
         null. It owns nothing, and pins what it points to."""
         kind, index = (
-            (as_pointer_class(first), index) if isinstance(first, type) else (Pointer, first)
+            (as_concrete_class(first), index) if isinstance(first, type) else (Pointer, first)
         )
         return kind._load(self, as_integer(index, "the index") * WORD.size)
 

@@ -40,6 +40,7 @@ class PointerScope:
     """
 
     _members: dict[int, Pointer]
+    _runner: object = None  # the thread or task that it belongs to, while it is open
 
     def __init__(self, *classes: type[Pointer] | Iterable[type[Pointer]] | None) -> None:
         given: Any = classes or None
@@ -55,7 +56,7 @@ class PointerScope:
 
     def _open(self) -> None:
         scope_stack.set((self, *_own_scopes()) if scope_stack.get() else (self,))
-        self._runner: object = current_runner()
+        self._runner = current_runner()
         listening.add(id(self))
 
     def __del__(self) -> None:

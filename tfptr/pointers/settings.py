@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, SupportsIndex
 from tfptr.errors import ArgumentError, Error, RangeError
 from tfptr.pointers import background as background_threads
 from tfptr.pointers import mailbox
-from tfptr.pointers.arguments import as_count, as_long, is_integer, wrong_type
+from tfptr.pointers.arguments import as_count, as_flag, as_long, is_integer, wrong_type
 from tfptr.pointers.runtime import ffi, lib, without_gil
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class Stats(NamedTuple):
 
 def stats(*, reset_peak: bool = False) -> Stats:
     """The runtime's figures. With `reset_peak`, the peak then starts again from what is held."""
+    reset_peak = as_flag(reset_peak, "reset_peak")
     mailbox.collect()
     figures = ffi.new("tfp_stats *")
     lib.tfp_stats_read(figures)

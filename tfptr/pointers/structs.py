@@ -79,11 +79,13 @@ class Struct(ArrayPointer):
                 accessor.__doc__ = f"Gets or sets `{runtime_ffi.getctype(member.type, name)}`."
                 setattr(cls, method, accessor)
 
+    @classmethod
+    def _check_declared(cls) -> None:
+        if cls._ctype is None:
+            raise ArgumentTypeError(f"declare a subclass of {cls.__name__} with ctype=")
+
     def __init__(self, source: object = MISSING, /, *, allocator: object = None) -> None:
-        if self._ctype is None:
-            raise ArgumentTypeError(
-                "declare a subclass with ctype=, as in Point(Struct, ctype=...)"
-            )
+        self._check_declared()
         if source is MISSING or is_integer(source):
             self._allocate(1 if source is MISSING else source, allocator)._initialize()
             return
@@ -144,7 +146,7 @@ class Struct(ArrayPointer):
         self._set_item(key, value)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        if self._ctype is None or _holds_pointers(self._ctype):
+        if _holds_pointers(self._ctype):
             return super().__reduce_ex__(protocol)
         return self._reduce_by_value(protocol)
 
@@ -166,6 +168,7 @@ class Pair(Struct):
         if second is MISSING:
             super().__init__(first)
         else:
+            self._check_declared()
             staged = self._scratch()._set_both(first, second)
             self._allocate(1)._copy_from(staged, self._size)
 

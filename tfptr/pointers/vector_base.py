@@ -52,9 +52,10 @@ class Vector(Pointer):
     _element: ClassVar[Any] = None
     _element_size: ClassVar[int] = WORD.size
 
-    def _check_declared(self) -> None:
-        if self._element is None:
-            raise ArgumentTypeError(f"declare a subclass of {type(self).__name__} with element=")
+    @classmethod
+    def _check_declared(cls) -> None:
+        if cls._element is None:
+            raise ArgumentTypeError(f"declare a subclass of {cls.__name__} with element=")
 
     def _create(self, count: int = 0, data: bytes | None = None, held: Any = None) -> None:
         lease, memory = sealed_block(self, lambda address: Storage(address, self._element_size))

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import zip_longest
 from operator import methodcaller
 from struct import pack
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
 from tfptr.errors import ArgumentError, ArgumentTypeError, BoundsError, NullPointerError
 from tfptr.pointers import links
@@ -30,6 +30,7 @@ from tfptr.pointers.vector_base import Vector, checked_index, sealed_block
 from tfptr.pointers.vector_iterator import Cursor, VectorIterator
 
 if TYPE_CHECKING:
+    from collections import abc
     from collections.abc import Callable, Iterable, Iterator
     from typing import SupportsIndex
 
@@ -58,7 +59,7 @@ class PointerVector(Vector, Generic[E]):
 
     __slots__ = ()
 
-    Iterator = VectorIterator
+    Iterator: TypeAlias = VectorIterator
 
     def __init_subclass__(cls, element: type[Pointer] | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -248,7 +249,7 @@ class PointerVector(Vector, Generic[E]):
     def __setitem__(self, key: SupportsIndex, element: E | None, /) -> None:
         self._write(partial(as_index, as_integer(key, "the index")), element)
 
-    def __iter__(self) -> Iterator[E | None]:  # type: ignore[valid-type]
+    def __iter__(self) -> abc.Iterator[E | None]:
         return self._unchanged(*self._all())
 
     def toString(self) -> str:
