@@ -216,11 +216,13 @@ def test_threads_share_a_model(model):
         assert all(pool.map(work, range(16)))
 
 
-def test_a_long_loop_does_not_overflow_the_stack(model):
+def test_a_long_loop_finishes(model):
     assert model.signatures["loop"](turns=30_000)["x"].shape == (1, 4)
 
 
-def test_a_timeout_ends_an_endless_loop(model):
+@pytest.mark.parametrize("threads", [None, -1])
+def test_a_timeout_ends_an_endless_loop(models, threads):
+    model = tf.load_saved_model(models / "main", inter_op_threads=threads)
     with pytest.raises(TimeoutError):
         model.signatures["loop"].run({"turns": -1}, timeout=0.05)
     assert model(x=X)["y"].shape == (2, 3)

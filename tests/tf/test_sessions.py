@@ -146,6 +146,7 @@ def test_options_go_in_and_metadata_comes_out(session):
     metadata, options = TF_Buffer(), TF_Buffer.newBufferFromString(FULL_TRACE)
     assert session.run("y", {"x": 1}, options=options, metadata=metadata, timeout=60) == 2
     assert b"y = Add" in bytes(metadata)
+    assert session.run("y", {"x": 1}, options=FULL_TRACE, timeout=float("inf")) == 2
     with pytest.raises(tfptr.ArgumentError, match="must be an empty TF_Buffer"):
         session.run("y", {"x": 1}, options=options, metadata=metadata)
 
@@ -217,7 +218,7 @@ def test_a_queue_needs_its_shapes_at_once(graph, shapes):
 @pytest.mark.parametrize("threads", [None, -1, 0, 2])
 def test_thread_settings_and_timeouts(graph, queue, threads):
     with tf.Session(graph, inter_op_threads=threads, intra_op_threads=0, timeout=0.05) as session:
-        assert session.run("y", {"x": 1}, timeout=float("inf") if threads == -1 else 60) == 2
+        assert session.run("y", {"x": 1}, timeout=60) == 2
         with pytest.raises(tf.DeadlineExceededError) as raised:
             session.run(queue.dequeue())
         assert raised.value.code is tf.Code.DEADLINE_EXCEEDED

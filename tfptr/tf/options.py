@@ -78,14 +78,19 @@ class Settings:
         if self.timeout is not None:
             proto.operation_timeout_in_ms = _milliseconds(self.timeout)
         _check_counts(proto)
-        self.config: bytes = proto.SerializeToString()
-        # A timeout cannot stop ops that run in the thread that would notice it.
+
+        # The calling thread is asked for run by run, and the session keeps a pool for runs with a
+        # timeout, which cannot stop ops in the very thread that would notice it.
+        self.insists_on_calling_thread = proto.inter_op_parallelism_threads < 0
+        if self.insists_on_calling_thread:
+            proto.ClearField("inter_op_parallelism_threads")
         self.prefers_calling_thread = not (
             target
             or proto.HasField("inter_op_parallelism_threads")
             or proto.session_inter_op_thread_pool
             or proto.operation_timeout_in_ms
         )
+        self.config: bytes = proto.SerializeToString()
 
     @contextmanager
     def native(self) -> Iterator[Any]:
@@ -116,6 +121,8 @@ def run_options(in_calling_thread: bool, timeout: float | None, given: Any) -> p
         return _plain_run_options(in_calling_thread and not milliseconds, milliseconds)
     proto = protos.parse("RunOptions", protos.serialized(given, "the options"))
     proto.timeout_in_ms = milliseconds or min(proto.timeout_in_ms, 1000 * _FOREVER)
+    if in_calling_thread and not proto.timeout_in_ms and not proto.inter_op_thread_pool:
+        proto.inter_op_thread_pool = _CALLING_THREAD
     return protos.InBuffer(proto.SerializeToString())
 
 

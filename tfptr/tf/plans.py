@@ -176,8 +176,10 @@ class Plan:
         names = [node.name for node in (*targets, *(fetch.node for fetch in fetches))]
         can_wait = not session.graph.open_ended.nodes.isdisjoint(names)
         self._open_ended = can_wait or bool(settings.target)
-        # A loop that runs in one thread can nest a frame for each turn, and overflow the stack.
-        self._in_calling_thread = settings.prefers_calling_thread and not self._open_ended
+        # With no pool, the ops that follow a dequeue would run inside the enqueue that woke it.
+        self._in_calling_thread = settings.prefers_calling_thread and (
+            settings.insists_on_calling_thread or not can_wait
+        )
         self._options = run_options(self._in_calling_thread, None, None)
         self._plain = self._has_work and not (
             self._open_ended or self._echoes or settings.allocator is not None

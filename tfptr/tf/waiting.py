@@ -7,7 +7,9 @@ call of the main thread's that may never return is made on a stand-in thread ins
 from __future__ import annotations
 
 import os
+import sys
 import threading
+from _thread import start_new_thread
 from math import inf
 from queue import Empty, SimpleQueue
 from time import monotonic
@@ -24,8 +26,27 @@ Outbox = SimpleQueue[list[Any]]
 # A signal that the system delivers to another thread does not wake the main one.
 _SIGNAL_CHECK_SECONDS = 0.1
 
-_idle: list[SimpleQueue[Any]] = []  # the inbox of the stand-in, while it has nothing to do
+# There, what a thread made is freed only when that thread runs or has ended, so none is kept idle.
+_FREE_THREADED = "t" in sys.abiflags
+
+_idle: list[_StandIn] = []
 os.register_at_fork(after_in_child=_idle.clear)
+
+
+class _StandIn:
+    """A daemon thread. It ends once this object has gone and its work is done."""
+
+    def __init__(self) -> None:
+        self._inbox: SimpleQueue[Any] = SimpleQueue()
+        start_new_thread(_serve, (self._inbox,))  # an interrupt can break Thread.start
+
+    def __del__(self) -> None:
+        self._inbox.put(None)
+
+    def submit(self, work: Callable[[], object]) -> Outbox:
+        outbox: Outbox = SimpleQueue()
+        self._inbox.put([work, outbox])
+        return outbox
 
 
 def _serve(inbox: SimpleQueue[Any]) -> None:
@@ -43,17 +64,6 @@ def _attempt(job: list[Callable[[], object]]) -> list[Any]:
         return [None, error.with_traceback(None)]
 
 
-def _start(work: Callable[[], object]) -> tuple[SimpleQueue[Any], Outbox]:
-    try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = SimpleQueue()
-        threading.Thread(target=_serve, args=(inbox,), name="tfptr-tf", daemon=True).start()
-    outbox: Outbox = SimpleQueue()
-    inbox.put([work, outbox])
-    return inbox, outbox
-
-
 def _receive(outbox: Outbox, limit: float | None) -> list[Any]:
     deadline = inf if limit is None else monotonic() + limit
     while True:
@@ -65,7 +75,7 @@ def _receive(outbox: Outbox, limit: float | None) -> list[Any]:
 
 
 def in_background(work: Callable[[], object]) -> None:
-    _start(work)[0].put(None)
+    _StandIn().submit(work)
 
 
 def interruptibly(
@@ -75,18 +85,19 @@ def interruptibly(
     alone, and where its reply will arrive is added to `abandoned`."""
     if limit is None and threading.get_ident() != threading.main_thread().ident:
         return work()
-    inbox, outbox = _start(work)
+    try:
+        stand_in = _idle.pop()
+    except IndexError:
+        stand_in = _StandIn()
+    outbox = stand_in.submit(work)
     try:
         reply = _receive(outbox, limit)
     except BaseException:
-        inbox.put(None)
         if abandoned is not None:
             abandoned.append(outbox)
         raise
-    if _idle:
-        inbox.put(None)
-    else:
-        _idle.append(inbox)
+    if not (_idle or _FREE_THREADED):
+        _idle.append(stand_in)
     if reply[1] is not None:
         raise reply.pop()
     result: T = reply[0]
