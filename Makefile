@@ -5,6 +5,7 @@ PY := $(VENV)/bin/python
 PIP := $(PY) -m pip --disable-pip-version-check install --quiet
 PYTEST := $(PY) -m pytest -q $(ARGS)
 C_WARNINGS := -std=c11 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
+OTHER_PYTHONS := 3.10 3.13 3.14t
 SOURCE_FOLDERS := csrc tests examples benchmarks
 
 .PHONY: demo test test-all test-asan test-numpy coverage fuzz soak bench chart lint format clean
@@ -14,6 +15,31 @@ demo: $(VENV)/.built
 
 test: $(VENV)/.dev $(VENV)/.built
 	$(PYTEST)
+
+# Each Python gets an environment of its own; micromamba fetches them from conda-forge.
+test-all: test $(foreach version,$(OTHER_PYTHONS),build/pythons/$(version))
+	for version in $(OTHER_PYTHONS); do \
+	    $(MAKE) test VENV=.venv-$$version PYTHON=build/pythons/$$version/bin/python || exit 1; \
+	done
+
+build/pythons/%t:
+	micromamba create --yes --quiet --prefix $(abspath $@) -c conda-forge python-freethreading=$*
+
+build/pythons/%:
+	micromamba create --yes --quiet --prefix $(abspath $@) -c conda-forge python=$*
+
+coverage: $(VENV)/.dev $(VENV)/.built
+	$(PY) -m coverage erase
+	$(PY) -m coverage run -m pytest -q --ignore=tests/c --ignore=tests/fuzz
+	$(PY) -m coverage combine --quiet
+	$(PY) -m coverage report
+	$(PY) -m tests.c.line_coverage
+
+fuzz: $(VENV)/.created
+	$(PY) -m tests.fuzz.run $(DURATION)
+
+soak: $(VENV)/.created
+	$(PY) -m tests.c.soak $(DURATION)
 
 test-numpy: $(VENV)/.dev $(VENV)/.built
 	$(PY) tests/ecosystem/numpy_suite.py
