@@ -1,5 +1,6 @@
-/* Small blocks. Each size class cuts chunks into cells. A thread keeps up to two batches of free
- * cells per class, and trades whole batches with the class, which is the only step that locks. */
+/* Small blocks. Each size class cuts chunks into cells. A thread keeps a bin and a spare batch of
+ * free cells per class, and trades whole batches with the class, which is the only step that locks.
+ */
 #include "internal.h"
 
 enum { CHUNK_BYTES = 64 << 10, BATCH_BYTES = 16 << 10, MAX_BATCH = 128, SHARED_BATCHES = 8 };
@@ -51,6 +52,12 @@ static size_t class_cell_size(unsigned index) {
 static size_t class_batch(unsigned index) {
     size_t cells = BATCH_BYTES / class_cell_size(index);
     return cells > MAX_BATCH ? MAX_BATCH : cells ? cells : 1;
+}
+
+/* A bin has room for this many beyond a batch, and keeps as many when it gives a batch up. So a
+ * thread that hovers around either edge does not trade at every step. */
+static size_t class_leeway(unsigned index) {
+    return class_batch(index) / 2;
 }
 
 static chunk_header *chunk_new(unsigned index) {
@@ -162,18 +169,39 @@ tfp_block *tfp__cell_take(size_t size, bool aligned) {
     }
     tfp__bin *bin = &thread->bins[index];
     if (!bin->free && thread->spare_batches[index]) {
-        *bin = (tfp__bin){thread->spare_batches[index], 0};
+        *bin = (tfp__bin){thread->spare_batches[index], class_leeway(index)};
         thread->spare_batches[index] = NULL;
     } else if (!bin->free) {
         size_t batch = class_batch(index), taken = class_take(index, batch, &cell);
         if (!taken)
             return NULL;
-        *bin = (tfp__bin){cell, batch - taken};
+        *bin = (tfp__bin){cell, batch - taken + class_leeway(index)};
     }
     cell = bin->free;
     bin->free = tfp__cell_next(cell);
     bin->room++;
     return cell;
+}
+
+/* For a bin that is full, or has never been used. The oldest cells become the spare batch. */
+static void bin_make_room(tfp__thread *thread, unsigned index) {
+    tfp__bin *bin = &thread->bins[index];
+    size_t kept = class_leeway(index);
+    bin->room = class_batch(index) + (bin->free ? 0 : kept);
+    if (!bin->free)
+        return;
+    tfp_block *last_kept = NULL, *batch = bin->free;
+    while (kept--) {
+        last_kept = batch;
+        batch = tfp__cell_next(batch);
+    }
+    if (last_kept)
+        TFP__SET(last_kept->state, 0);
+    else
+        bin->free = NULL;
+    if (thread->spare_batches[index])
+        class_give_batch(index, thread->spare_batches[index]);
+    thread->spare_batches[index] = batch;
 }
 
 void tfp__cell_give(tfp_block *cell) {
@@ -187,14 +215,8 @@ void tfp__cell_give(tfp_block *cell) {
         return;
     }
     tfp__bin *bin = &thread->bins[index];
-    if (!bin->room) {
-        if (bin->free) {
-            if (thread->spare_batches[index])
-                class_give_batch(index, thread->spare_batches[index]);
-            thread->spare_batches[index] = bin->free;
-        }
-        *bin = (tfp__bin){NULL, class_batch(index)};
-    }
+    if (!bin->room)
+        bin_make_room(thread, index);
     tfp__cell_push(&bin->free, cell);
     bin->room--;
 }

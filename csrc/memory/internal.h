@@ -125,7 +125,7 @@ enum {
 
 typedef struct tfp__bin {
     tfp_block *free;
-    size_t room; /* cells that `free` can take before it is a full batch */
+    size_t room; /* cells that `free` can take before it gives up a batch */
 } tfp__bin;
 
 typedef struct tfp__thread {

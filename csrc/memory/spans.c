@@ -123,6 +123,9 @@ void *tfp__span_take(size_t size, bool zeroed) {
             return NULL;
         if (rounded >= SPAN_HUGE && !custom_hook.allocate)
             tfp__pages_want_huge(memory, size);
+        /* Its release will need the thread, and starting one takes longer than the hand-over. */
+        if (rounded >= SPAN_HUGE && rounded > TFP__GET(cache_limit))
+            tfp__worker_watch_cache();
         span = (span_header *)tfp__round_up((uintptr_t)memory + sizeof *span, 64) - 1;
         *span = (span_header){.memory = memory, .size = rounded};
     } else if (zeroed) {

@@ -57,6 +57,16 @@ TEST(it_starts_on_need_stops_and_restarts) {
     CHECK(!runs_here());
 }
 
+TEST(it_is_ready_for_a_block_that_the_cache_cannot_take) {
+    tfp_set_cache_bytes(8 * MIB);
+    tfp_block *fits = block_made(8 * MIB, 0);
+    CHECK(!tfp_background_running());
+    tfp_block *too_large = block_made(9 * MIB, 0);
+    CHECK(tfp_background_running());
+    tfp_block_release(fits);
+    tfp_block_release(too_large);
+}
+
 TEST(the_caller_does_the_work_when_no_thread_can_start) {
     threads_refused = true;
     CHECK(runs_here() && !tfp_background_running());
