@@ -31,8 +31,13 @@
 
 /* Waits for another thread to make the condition true. */
 #define CHECK_SOON(condition)                                                                      \
-    for (double check_deadline = seconds_now() + 60; !(condition); sleep_ms(1))                    \
-    CHECK(seconds_now() < check_deadline)
+    do {                                                                                           \
+        double check_deadline = seconds_now() + 60;                                                \
+        while (!(condition)) {                                                                     \
+            CHECK(seconds_now() < check_deadline);                                                 \
+            sleep_ms(1);                                                                           \
+        }                                                                                          \
+    } while (0)
 
 /* Fails each allocation of `call` in turn, until it succeeds. Each attempt finds no free memory in
  * the runtime, and must return TFP_NO_MEMORY, keep the figures and leave `unchanged` true. */

@@ -21,6 +21,7 @@ def check_each_bug(command, complaint, source, sizes):
         line = PLANTED.read_text().partition(BUGS[bug])[0].count("\n") + 1
         assert result.returncode, (size, bug)
         assert re.search(rf"{complaint} of size 1.*\n.*planted", result.stdout), result.stdout
+        # Clang's ASan names no line unless llvm-symbolizer is installed.
         assert re.findall(r"planted\.c:(\d+)", result.stdout)[:1] in ([str(line)], [])
 
     with ThreadPoolExecutor(2) as pool:

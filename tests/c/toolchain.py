@@ -59,7 +59,8 @@ class Build:
 
     def compile(self, output, *arguments):
         self.folder.mkdir(parents=True, exist_ok=True)
-        common = ["-std=c11", "-g", "-pthread", f"-I{CSRC}", f"-I{HERE}", *WARNINGS]
+        # Valgrind cannot read the newer debugging format as clang writes it.
+        common = ["-std=c11", "-gdwarf-4", "-pthread", f"-I{CSRC}", f"-I{HERE}", *WARNINGS]
         run(*self.cc.split(), *common, *self.flags.split(), *arguments, "-o", self.folder / output)
         return self.folder / output
 
