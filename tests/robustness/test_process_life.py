@@ -86,7 +86,6 @@ def test_an_object_whose_method_is_its_own_deallocator_is_collected():
 
     owner = weakref.ref(Owner())
     gc.collect()
-    gc.collect()
     assert log == [True] and owner() is None
 
 

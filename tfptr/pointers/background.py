@@ -29,8 +29,16 @@ _run_worker_backlog = without_gil("tfp_py_run_backlog")
 _set_background = without_gil("tfp_set_background")
 
 
+def _moved(source: Memory, kind: type[Memory]) -> Memory:
+    """A new Memory that has taken all of `source`'s duties."""
+    target = kind(source.pin, source.parent)
+    target.links, target.finalizers = source.links, source.finalizers
+    source.pin, source.parent, source.finalizers, source.links = 0, None, (), {}
+    return target
+
+
 class _Courier:
-    """A thread that drops what it is sent. A dropped Memory does the rest."""
+    """A thread that releases each Memory that it is sent."""
 
     def __init__(self) -> None:
         self.parcels: SimpleQueue[Memory | None] = SimpleQueue()
@@ -54,24 +62,29 @@ class _Courier:
             self.run_backlog()
 
     def _run(self, parcels: SimpleQueue[Memory | None]) -> None:
-        while parcels.get() is not None:
-            pass
+        while (parcel := parcels.get()) is not None:
+            self._release(parcel)
+
+    def _release(self, parcel: Memory) -> None:
+        # Dropping the parcel would not do: its sender may still hold it, and free-threaded Python
+        # leaves an object's end to the thread that made it.
+        _moved(parcel, type(parcel))
+        self.sizes.pop(id(parcel), None)
 
     def send(self, parcel: Memory, size: int) -> None:
         """Safe inside a finalizer. A parcel that is refused is dropped by the caller."""
-        sizes, key = self.sizes, id(parcel)
-        if len(sizes) < _MAX_BACKLOG and sum(list(sizes.values())) < _MAX_BACKLOG_BYTES:
+        sizes = self.sizes
+        if len(sizes) < _MAX_BACKLOG and sum(sizes.copy().values()) < _MAX_BACKLOG_BYTES:
             with LOCK:
                 if self.thread is not None:
-                    sizes[key] = size
-                    parcel.finalizers = (lambda: sizes.pop(key, None), *parcel.finalizers)
+                    sizes[id(parcel)] = size
                     self.parcels.put(parcel)
 
     def run_backlog(self) -> None:
         parcels = self.parcels
         try:
-            while parcels.get_nowait() is not None:
-                pass
+            while (parcel := parcels.get_nowait()) is not None:
+                self._release(parcel)
             parcels.put(None)
         except Empty:
             pass
@@ -82,12 +95,12 @@ class _Courier:
             return
         reached = allocate_lock()
         reached.acquire()
-        marker = [Memory()]
-        marker[0].finalizers = (reached.release,)
+        marker = Memory()
+        marker.finalizers = (reached.release,)
         with LOCK:
-            if self.thread is thread:
-                self.parcels.put(marker.pop())
-        marker.clear()
+            if self.thread is not thread:
+                return
+            self.parcels.put(marker)
         reached.acquire()
 
     def stop(self) -> None:
@@ -117,21 +130,18 @@ class BackgroundMemory(Memory):
         if not self.finalizers and not self.links:
             return
         # Stored pointers must outlast a C deallocator, which may follow them: so the parcel waits.
-        parcel = (
-            _WaitingMemory(self.pin, self.parent) if self.links else Memory(self.pin, self.parent)
-        )
-        parcel.links, parcel.finalizers = self.links, self.finalizers
         size = lib.tfp_py_size(self.pin) if self.pin else 0
-        self.pin, self.finalizers, self.links = 0, (), {}
-        courier.send(parcel, size)
+        courier.send(_moved(self, _WaitingMemory if self.links else Memory), size)
 
 
 class _WaitingMemory(Memory):
     __slots__ = ()
 
     def __del__(self) -> None:
+        has_duties = self.pin
         super().__del__()
-        _drain_worker()
+        if has_duties:
+            _drain_worker()
 
 
 def drain() -> None:

@@ -104,8 +104,10 @@ class Lease:
         handle, self.handle = self.handle, 0
         if handle:
             memory, notes = self.memory, self.notes
-            if memory is not None and notes is not None and notes.disowned:
-                memory.abandon()
+            if notes is not None:
+                notes.deallocator = None  # it may refer to the pointer, and so make a cycle
+                if memory is not None and notes.disowned:
+                    memory.abandon()
             self._revoke()
             self._drop(handle)  # never slow: `memory` still pins the block
 
