@@ -53,6 +53,8 @@ void tfp_py_arena_free(intptr_t arena) {
     while (shared->arena->chunks) {
         tfp_block *block = shared->arena->chunks->block;
         shared->arena->chunks = shared->arena->chunks->older;
+        if (shared->arena->allocator) /* it may use the bytes again without telling the checkers */
+            tfp__allow(tfp_block_data(block), tfp_block_size(block), true);
         tfp_block_unpin(block);
     }
     tfp_arena_free(shared->arena);

@@ -105,14 +105,12 @@ static bool buffers_call_foreign_code(const tfp__extension *extension) {
     return false;
 }
 
-/* Called before going to `desired`: whether that releases the bytes in a way that can block. */
-static bool ends_slowly(tfp_block *block, uint64_t desired) {
-    if ((desired & (TFP__CLOSED | TFP__PINS)) != TFP__CLOSED)
-        return false;
-    tfp_py_untrack((intptr_t)block);
-    if (!(desired & TFP__EXTENDED))
-        return false;
-    const tfp__extension *extension = tfp__extension_of(block);
+static bool ends_bytes(uint64_t desired) {
+    return (desired & (TFP__CLOSED | TFP__PINS)) == TFP__CLOSED;
+}
+
+/* Whether releasing the bytes can block. It reads them, so the caller must hold a pin. */
+static bool ends_slowly(const tfp__extension *extension) {
     if (extension->deallocator == buffers_finalize)
         return buffers_call_foreign_code(extension);
     if (extension->deallocator == call_free_function)
@@ -124,9 +122,10 @@ typedef enum { END_HANDLE, END_REFERENCE, END_ALL } ending;
 
 static int handle_end(tfp_block *block, ending what) {
     uint64_t state = atomic_load(&block->state), desired;
-    int outcome;
+    bool closes, pinned;
     do {
-        bool closes = !(state & TFP__CLOSED);
+        closes = !(state & TFP__CLOSED);
+        pinned = false;
         desired = state;
         if (what == END_HANDLE) {
             desired -= TFP__HANDLE;
@@ -137,13 +136,13 @@ static int handle_end(tfp_block *block, ending what) {
             desired -= TFP__REFERENCE;
             closes = false;
         }
-        outcome = closes;
-        if (closes && ends_slowly(block, desired = tfp__closed(desired))) {
-            desired += TFP__PIN;
-            outcome = TFP_PY_UNPIN;
+        if (closes && ends_bytes(desired = tfp__closed(desired))) {
+            tfp_py_untrack((intptr_t)block);
+            if ((pinned = desired & TFP__EXTENDED))
+                desired += TFP__PIN;
         }
     } while (!tfp__block_transition(block, &state, desired));
-    return outcome;
+    return pinned && tfp_py_unpin((intptr_t)block) ? TFP_PY_UNPIN : closes;
 }
 
 int tfp_py_drop(intptr_t handle) {
@@ -198,8 +197,11 @@ bool tfp_py_unpin(intptr_t handle) {
     tfp_block *block = (tfp_block *)handle;
     uint64_t state = atomic_load(&block->state);
     do {
-        if (ends_slowly(block, state - TFP__PIN))
-            return true;
+        if (ends_bytes(state - TFP__PIN)) {
+            tfp_py_untrack(handle);
+            if ((state & TFP__EXTENDED) && ends_slowly(tfp__extension_of(block)))
+                return true;
+        }
     } while (!tfp__block_transition(block, &state, state - TFP__PIN));
     return false;
 }

@@ -109,6 +109,7 @@ def test_without_a_deallocator_nothing_is_counted_and_close_still_ends_it():
 
 def test_a_refused_adoption_leaves_the_memory_alone():
     freed, native = Freed(), ffi.new("int[2]")
+    two_parameters = tfptr.TF_Buffer.Data_deallocator_Pointer_long(print)
     tfptr.configure(max_bytes=1)
     for error, arguments in (
         (MemoryError, (native, 2, freed)),
@@ -118,6 +119,7 @@ def test_a_refused_adoption_leaves_the_memory_alone():
         (NullPointerError, (ffi.NULL, 1, freed)),
         (NullPointerError, (native, 1, ffi.cast("void (*)(void *)", 0))),
         (ArgumentTypeError, (native, 1, libc.calloc)),
+        (ArgumentTypeError, (native, 1, two_parameters)),
         (ArgumentTypeError, (native, 1, "free")),
         (ArgumentTypeError, (ffi.cast("int", 8), 1)),
     ):

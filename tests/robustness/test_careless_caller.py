@@ -76,7 +76,7 @@ BELIEVED = {Pointer.NativeDeallocator}
 
 
 def finished_queue():
-    queue = tfptr.PaddingFIFOQueue([np.int64], [[None]])
+    queue = tfptr.PaddingFIFOQueue([np.int64], tfptr.PaddingFIFOQueue.Shapes([[-1]]))
     queue.enqueue([1, 2])
     queue.close()  # so that no call can block
     return queue
@@ -128,6 +128,7 @@ def subjects(kind):
         try:
             make()
         except (tfptr.Error, TypeError):
+            assert make not in MAKERS.get(kind.__name__, [])
             continue
         yield index, make
 

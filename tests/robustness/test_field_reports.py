@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tfptr
-from tests.pointers.support import SANITIZED, Ledger, churn
+from tests.pointers.support import FREE_THREADED, SANITIZED, Ledger, churn
 from tfptr import (
     Arena,
     BytePointer,
@@ -67,16 +67,18 @@ def test_dropped_pointers_do_not_pile_up(run_python):
 @measures_rss
 def test_trimming_gives_small_blocks_back(run_python):
     script = """
-        from tfptr import BytePointer, Pointer
+        from tfptr import BytePointer, Pointer, stats
         start = Pointer.physicalBytes()
         pointers = [BytePointer(64) for _ in range(1_000_000)]
         full = Pointer.physicalBytes()
         del pointers
         Pointer.trimMemory()
-        print(full - start, Pointer.physicalBytes() - start)
+        print(full - start, Pointer.physicalBytes() - start, stats().system_bytes)
     """
-    full, trimmed = map(int, run_python(script).split())
-    assert trimmed < 32 << 20 and full > 128 << 20
+    full, trimmed, kept = map(int, run_python(script).split())
+    assert full > 128 << 20 and kept < 4 << 20
+    # Free-threaded Python keeps the pages of its own objects, and has no call to return them.
+    assert trimmed < (full - (64 << 20) if FREE_THREADED else 32 << 20)
 
 
 @pytest.mark.parametrize(("limit", "most"), [(0, 0), ("1t", 5)])

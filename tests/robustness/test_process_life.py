@@ -104,6 +104,7 @@ def test_pointers_stored_in_each_other_are_collected():
         (30_000, "TF_Buffer().data(head).data_deallocator(free)"),
         (30_000, "DeviceVector(Device(head))"),
         (30_000, "Pointer.adopt(4096, 1, lambda address, inner=head: None)"),
+        (30_000, "Pointer.adopt(4096, 1, lambda address, inner=head: inner.close())"),
         (30_000, "BytePointer(head.asByteBuffer())"),
     ],
 )
@@ -320,17 +321,22 @@ def test_ctrl_c_at_any_moment_leaves_everything_sound(run_python):
             if armed and armed.pop():
                 raise KeyboardInterrupt
         signal.signal(signal.SIGALRM, interrupt)
+        def work():
+            global vector
+            armed.append(True)
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 2e-4))
+            while armed:
+                vector = DeviceVector()
+                vector.push_back(device).push_back(device).push_back(device)
+                with PointerScope():
+                    PointerPointer([arena.allocate(IntPointer), IntPointer(4)]).numpy()
+                    TF_Buffer.newBufferFromString(b"abc").data()
+                arena.reset()
+        PointerPointer(1).numpy()  # so that no import is interrupted
         random.seed(1)
         for _ in range(2000):
             try:
-                armed.append(True)
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 2e-4))
-                while armed:
-                    vector = DeviceVector().push_back(device).push_back(device).push_back(device)
-                    with PointerScope():
-                        PointerPointer([arena.allocate(IntPointer), IntPointer(4)]).numpy()
-                        TF_Buffer.newBufferFromString(b"abc").data()
-                    arena.reset()
+                work()
             except KeyboardInterrupt:
                 pass
             for scope in list(PointerScope.getScopeIterator()):

@@ -5,6 +5,7 @@ went to someone else; so has an owner who finds another's writes in its own.
 """
 
 import itertools
+import os
 import sys
 import sysconfig
 import threading
@@ -31,29 +32,29 @@ from tfptr import (
 )
 from tfptr import TensorHandleTF_OutputPairVector as Feeds
 
-SECONDS = 0.3
+SECONDS = 3 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 0.3
 
 
 def race(*workers, tolerated=(NullPointerError,)):
     """Calls each worker over and over on its own thread; each must succeed at least once."""
     start, deadline = threading.Barrier(len(workers)), time.monotonic() + SECONDS
+    waiting = set(range(len(workers)))
 
-    def run(worker):
+    def run(number):
         start.wait()
-        successes = 0
-        while time.monotonic() < deadline + (0 if successes else 10):
+        while time.monotonic() < deadline + (10 if waiting else 0):
             try:
-                worker()
-                successes += 1
+                workers[number]()
+                waiting.discard(number)
             except tolerated:
                 pass
-        return successes
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
         with ThreadPoolExecutor(len(workers)) as pool:
-            assert all(list(pool.map(run, workers)))
+            list(pool.map(run, range(len(workers))))
+        assert not waiting
     finally:
         sys.setswitchinterval(interval)
 
@@ -116,7 +117,7 @@ def test_ending_a_pointer_races_with_its_use(ending, count):
             else:
                 pointer = IntPointer(count)
             current[:] = [(pointer.put(contents), mark)]
-            time.sleep(0)
+            time.sleep(0 if mark % 16 else 0.002)
             assert pointer.get(0) == pointer.get(count - 1) == mark
         if ending == "reset":
             arena.reset()
@@ -139,9 +140,9 @@ def test_ending_a_pointer_races_with_its_use(ending, count):
 def test_of_several_threads_that_close_one_does():
     freed = Freed()
     pointers = [IntPointer.adopt(foreign(4), 1, freed) for _ in range(2000)]
-    pointers += [IntPointer(1) for _ in range(2000)]
+    pointers += [kind(100) for kind in (IntPointer, TF_Buffer) for _ in range(1000)]
     with ThreadPoolExecutor(4) as pool:
-        closed = pool.map(lambda _: sum(Pointer(p).releaseReference() for p in pointers), range(4))
+        closed = pool.map(lambda _: sum(p.releaseReference() for p in pointers), range(4))
         assert sum(closed) == 4000 and len(freed) == 2000
 
 

@@ -258,20 +258,24 @@ def _adoptable(source: object) -> tuple[int, int | None, object]:
     return *extent, source
 
 
+def _check_parameters(count: int | None) -> None:
+    if count not in (None, 1):
+        raise ArgumentTypeError(f"the deallocator must take one pointer, not {count} arguments")
+
+
 def _deallocation(deallocator: Any, address: int) -> tuple[int, Callable[[], object]]:
     """How to free `address`: a function that C may call, if there is one, and one for Python."""
     native = c_function(deallocator)
     if native is None:
         if not callable(deallocator):
             raise wrong_type("the deallocator", "a C function or a callable", deallocator)
+        if isinstance(deallocator, PointerCore):  # a FunctionPointer
+            _check_parameters(len(deallocator._declared().args))  # type: ignore[attr-defined]
         return 0, partial(deallocator, address)
     function, parameters = native
     if not function:
         raise NullPointerError("the deallocator is a null function pointer")
-    if parameters not in (None, 1):
-        raise ArgumentTypeError(
-            f"the deallocator must take one pointer, not {parameters} arguments"
-        )
+    _check_parameters(parameters)
     call = partial(call_deallocator, deallocator, function, address)
     # A callback is Python code underneath, so it must stay alive and stay off C threads.
     return function if keep_library(function) and not needs_gil(deallocator) else 0, call

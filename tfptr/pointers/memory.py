@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _thread import _local
 from gc import is_finalized
 from sys import is_finalizing, modules
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,17 @@ if TYPE_CHECKING:
 
 unpin_slowly = without_gil("tfp_py_unpin_slowly")
 
+_MAX_NESTING = 32
+
+
+class _Nesting(_local):
+    def __init__(self) -> None:
+        self.depth = 0
+        self.postponed: list[Memory] = []
+
+
+_nesting = _Nesting()
+
 
 class Memory:
     """Keeps some bytes valid for as long as anything refers to it.
@@ -25,8 +37,8 @@ class Memory:
     its `Lease`. The last holder to go runs the finalizers, newest first, and then unpins the block.
     """
 
-    # `heir` is set only by the cycle collector: see `_bequeath`.
     __slots__ = ("finalizers", "heir", "links", "parent", "payload", "pin")
+    heir: Memory | None  # unset until `_bequeath`
 
     _always_finalize = False
 
@@ -51,7 +63,7 @@ class Memory:
                 if self._package.__spec__ is None:  # the system takes it from here
                     self.pin = 0
                 elif not must_wait or self._exiting():  # at exit, later would be too late
-                    self.finalize()
+                    self._finalize_unnested()
         finally:
             if must_wait:
                 self._bequeath()
@@ -59,6 +71,24 @@ class Memory:
                 self.pin = 0
                 if self._unpin(pin):
                     self._unpin_slowly(pin)
+
+    def _finalize_unnested(self) -> None:
+        """Deallocators may release others to any depth: past a few dozen levels, the inner ones run
+        after the outer ones have returned."""
+        nesting = _nesting
+        if nesting.depth >= _MAX_NESTING:
+            nesting.postponed.append(self._bequeath())
+            self.heir = None
+            return
+        nesting.depth += 1
+        try:
+            self.finalize()
+        finally:
+            try:
+                while nesting.depth == 1 and nesting.postponed:
+                    nesting.postponed.pop()
+            finally:
+                nesting.depth -= 1
 
     def _bequeath(self) -> Self:
         """The collector finalizes a whole cycle before it frees any of it, so another `__del__` may
@@ -72,7 +102,7 @@ class Memory:
         )
         heir.links, heir.parent = (self.links, self.parent) if runs_code else ({}, None)
         self.pin, self.finalizers = 0, ()
-        self.heir: Memory | None = heir
+        self.heir = heir
         return heir
 
     def keeper(self) -> Memory:
