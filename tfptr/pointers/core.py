@@ -253,10 +253,11 @@ class PointerCore:
 
     def address(self) -> int:
         """The address of element 0, whatever the position; 0 once the pointer is closed."""
-        lease = self._lease
+        lease, handle = self._lease, self._handle
+        if handle and lib.tfp_py_count(handle) < 0:  # a lease made during a close lags a moment
+            return 0
         if lease is None:
-            handle = self._handle
-            return lib.tfp_py_data(handle) if handle and lib.tfp_py_count(handle) >= 0 else 0
+            return handle and lib.tfp_py_data(handle)
         return 0 if lease.memory is None else self._address
 
     def isNull(self: PointerCore | None, pointer: PointerCore | None = MISSING) -> bool:

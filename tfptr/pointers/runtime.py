@@ -25,7 +25,11 @@ ADDRESS_SPACE = memoryview(_EVERY_BYTE)
 
 # Guards the few updates that take two steps. Nothing waits, reclaims or drops a pin under it.
 LOCK = RLock()
-os.register_at_fork(after_in_child=LOCK._at_fork_reinit)  # type: ignore[attr-defined]
+os.register_at_fork(  # so that a child finds no update half done
+    before=LOCK.acquire,
+    after_in_parent=LOCK.release,
+    after_in_child=LOCK._at_fork_reinit,  # type: ignore[attr-defined]
+)
 
 address_of: Callable[[Any], int] = lib.tfp_py_address
 
