@@ -1,7 +1,8 @@
 /* tfptr: counted, accounted native memory, and TensorFlow's containers on top of it.
  *
  * Compile tfptr.c (C11, pthreads) or link the library. Nothing needs initialising. The runtime
- * never prints and never aborts. A call that fails returns a status and changes nothing.
+ * never prints and never aborts. A call that fails returns a status and changes nothing. No call
+ * is a cancellation point, and none may be made from a signal handler.
  *
  * Each contract uses the same labels:
  *   Owns:      who holds what afterwards, and which call lets it go.
@@ -63,7 +64,7 @@ enum {
     TFP_ALIGNED = 2,    /* align to 64 bytes, as TensorFlow wants, and not to 16 */
     TFP_BACKGROUND = 4, /* run the deallocator on the deallocator thread if it can take it */
     TFP_UNCOUNTED = 8,  /* part of another object: add to the bytes but not to the count */
-    TFP_NO_RECLAIM = 16 /* refuse at once, running no callback: for callers that hold a lock */
+    TFP_NO_RECLAIM = 16 /* run no callback before refusing: for callers that hold a lock */
 };
 
 /* Allocates `size` bytes; 0 is allowed. Before refusing, it drains and trims once.
@@ -431,7 +432,8 @@ bool tfp_queue_is_closed(tfp_queue *queue);
 size_t tfp_queue_size(tfp_queue *queue);
 
 /* ---- Accounting and limits -------------------------------------------------------------------
- * Process-wide; any thread may call these. Figures are exact while no other thread allocates.
+ * Process-wide; any thread may call these. Limits are exact. Figures are exact while no other
+ * thread allocates, except that with several threads peak_bytes can be off by 256 KiB for each.
  */
 
 typedef struct tfp_stats {
@@ -477,10 +479,11 @@ size_t tfp_available_physical_bytes(void);
 tfp_status tfp_parse_size(const char *text, size_t whole, size_t *out);
 
 /* ---- The deallocator thread ------------------------------------------------------------------
- * It starts on first need, with signals blocked. It returns large blocks to the system, empties the
- * cache after two idle seconds, and runs TFP_BACKGROUND deallocators. When it is off, cannot start,
- * or is 256 MiB or 1024 jobs behind, the releasing thread does the work. It finishes its backlog
- * and stops before fork and at exit; after a fork it restarts on need, in parent and child.
+ * It starts on first need, with signals blocked. It returns large blocks to the system, frees what
+ * has lain in the cache for two seconds, and runs TFP_BACKGROUND deallocators. What such a job
+ * releases is done as part of it. When the thread is off, cannot start, or is 256 MiB or 1024 jobs
+ * behind, the releasing thread does the work. It finishes its backlog and stops before fork and at
+ * exit; after a fork it restarts on need, in parent and child.
  */
 
 /* Turning it off waits for its backlog and its exit, unless called on that thread. Callbacks. */
@@ -490,7 +493,8 @@ bool tfp_background(void);
 /* Whether the thread exists now. */
 bool tfp_background_running(void);
 
-/* Waits until the thread has finished what it was given before this call. */
+/* Waits until every job handed to the thread before this call is done. Called from such a job, it
+ * runs the queued ones itself, and waits for no other deallocator. */
 void tfp_drain(void);
 
 /* Returns free memory to the system, except what other threads keep in their own small caches.
@@ -498,7 +502,8 @@ void tfp_drain(void);
 bool tfp_trim(void);
 
 /* ---- Embedding -------------------------------------------------------------------------------
- * Threads: no other thread may be inside the runtime during these two calls.
+ * Threads: no other thread may be inside the runtime during these two calls. One that is merely
+ * exiting does not count.
  */
 
 /* Where every byte comes from. `allocate` returns 16-byte aligned memory, or NULL. Both may be
@@ -509,8 +514,8 @@ typedef struct tfp_memory_hook {
     void *context;
 } tfp_memory_hook;
 
-/* Copies `hook`; NULL restores malloc. Fails: TFP_BUSY unless the runtime is unused or shut down.
- */
+/* Copies `hook`; NULL restores malloc.
+ * Fails: TFP_INVALID for a missing function; TFP_BUSY unless the runtime is unused or shut down. */
 tfp_status tfp_set_memory_hook(const tfp_memory_hook *hook);
 
 /* Stops the deallocator thread and frees all that the runtime holds; call it before dlclose. The

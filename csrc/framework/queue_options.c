@@ -4,8 +4,10 @@
 static tfp__object_lock named_queues_lock;
 static tfp__link named_queues;
 
+/* A child that was forked just as this ended runs it again, and must not list the lock twice. */
 static void named_queues_start(void) {
-    tfp__object_lock_init(&named_queues_lock, NULL);
+    if (!named_queues_lock.link.next)
+        tfp__object_lock_init(&named_queues_lock, NULL);
 }
 
 /* ---- Checking ---- */
