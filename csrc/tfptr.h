@@ -525,6 +525,13 @@ tfp_status tfp_shutdown(void);
 
 /* cdef: end */
 
+/* The same function, for the compiler to inline. The layout that it reads is not for other use. */
+extern inline __attribute__((gnu_inline)) void *tfp_block_data(const tfp_block *block) {
+    uint64_t state = __atomic_load_n((const uint64_t *)(const void *)block, __ATOMIC_RELAXED);
+    void *after_header = (void *)((uintptr_t)block + 16);
+    return __builtin_expect(state & 4, 0) ? *(void **)after_header : after_header;
+}
+
 /* The head of every arena. It is here only so that tfp_arena_bump can be inlined. */
 typedef struct tfp_arena_cursor {
     uintptr_t next;

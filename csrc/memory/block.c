@@ -127,10 +127,13 @@ tfp_status tfp_block_adopt(void *data, size_t size, unsigned flags, tfp_dealloca
 
 /* ---- Asking ---- */
 
-TFP__HOT void *tfp_block_data(const tfp_block *block) {
-    if (TFP__LIKELY(!(TFP__GET(block->state) & TFP__EXTENDED)))
-        return (void *)(uintptr_t)(block + 1);
-    return tfp__extension_of(block)->data;
+_Static_assert(TFP__EXTENDED == 4 && TFP__HEADER == 16 && !offsetof(tfp_block, state) &&
+                   !offsetof(tfp__extension, data),
+               "tfptr.h has an inline copy of this function");
+void *tfp_block_data(const tfp_block *block) {
+    void *after_header = (void *)(uintptr_t)(block + 1);
+    return TFP__GET(block->state) & TFP__EXTENDED ? ((tfp__extension *)after_header)->data
+                                                  : after_header;
 }
 
 size_t tfp_block_size(const tfp_block *block) {

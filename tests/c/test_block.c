@@ -6,6 +6,8 @@ static const size_t sizes[] = {0,     1,     15,     16,     17,      48,       
 
 static void check_usable(tfp_block *block, size_t size, size_t alignment, bool zeroed) {
     void *data = tfp_block_data(block);
+    void *(*volatile not_inlined)(const tfp_block *) = tfp_block_data;
+    CHECK(not_inlined(block) == data);
     CHECK_EQ(tfp_block_size(block), size);
     CHECK_EQ((uintptr_t)data % alignment, 0);
     CHECK(tfp_block_of(data) == block);

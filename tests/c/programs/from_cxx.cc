@@ -20,6 +20,7 @@ int main() {
     static_assert(sizeof vector == sizeof numbers, "the layouts match");
     alignas(std::vector<int>) unsigned char same[sizeof vector];
     assert(*static_cast<std::vector<int> *>(std::memcpy(same, &vector, sizeof same)) == numbers);
+    assert(tfp_block_data(tfp_block_of(vector.begin)) == vector.begin);
     tfp_vector_destroy(&vector);
     return tfp_shutdown();
 }
