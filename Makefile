@@ -28,6 +28,16 @@ build/pythons/%t:
 build/pythons/%:
 	micromamba create --yes --quiet --prefix $(abspath $@) -c conda-forge python=$*
 
+# Builds in a copy of the tree, since an instrumented extension loads only under the preload.
+test-asan: $(VENV)/.dev
+	rm -rf build/asan && mkdir -p build/asan
+	cp -r build_ffi.py pyproject.toml csrc examples tests tfptr build/asan
+	cd build/asan && TFPTR_CFLAGS='-fsanitize=address -g' $(abspath $(PY)) build_ffi.py
+	cd build/asan && PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	    LD_PRELOAD="$(foreach name,libasan.so libstdc++.so.6,$(shell $(CC) -print-file-name=$(name)))" \
+	    $(abspath $(PY)) -m pytest -q $(ARGS) --ignore=tests/c --ignore=tests/fuzz \
+	    --ignore=tests/test_docs.py --ignore=tests/ecosystem/test_package.py
+
 coverage: $(VENV)/.dev $(VENV)/.built
 	$(PY) -m coverage erase
 	$(PY) -m coverage run -m pytest -q --ignore=tests/c --ignore=tests/fuzz

@@ -152,11 +152,28 @@ int tfp_py_drop(intptr_t handle) {
         tfp_py_untrack(handle);
         if (TFP__LIKELY(tfp__block_free_cached(block)))
             return 0;
+    } else if (state == (TFP__CLOSED | TFP__RELEASED | TFP__HANDLE)) {
+        tfp__cell_give(block); /* as above, no other thread can be looking */
+        return 0;
     }
     return handle_end(block, END_HANDLE) == TFP_PY_UNPIN ? TFP_PY_UNPIN : 0;
 }
 
+/* A small block with one reference and nothing else on it closes in one step. */
+static inline bool close_simply(tfp_block *block) {
+    uint64_t state = TFP__GET(block->state);
+    if ((state & ~TFP__FLOATING) != (TFP__REFERENCE | TFP__HANDLE) ||
+        !atomic_compare_exchange_strong(&block->state, &state,
+                                        TFP__CLOSED | TFP__RELEASED | TFP__HANDLE))
+        return false;
+    tfp_py_untrack((intptr_t)block);
+    tfp__account(-(int64_t)block->size, -1, 0, 0);
+    return true;
+}
+
 int tfp_py_release(intptr_t handle) {
+    if (close_simply((tfp_block *)handle))
+        return TFP_PY_CLOSED;
     return handle_end((tfp_block *)handle, END_REFERENCE);
 }
 
@@ -210,8 +227,11 @@ void tfp_py_unpin_slowly(intptr_t handle) {
     tfp_block_unpin((tfp_block *)handle);
 }
 
-uintptr_t tfp_py_block_deallocator(void) {
-    return (uintptr_t)tfp_block_release;
+uintptr_t tfp_py_deallocator(intptr_t handle) {
+    tfp_block *block = (tfp_block *)handle;
+    bool is_adopted = (atomic_load(&block->state) & TFP__EXTENDED) &&
+                      tfp__extension_of(block)->deallocator == call_free_function;
+    return is_adopted ? (uintptr_t)tfp__extension_of(block)->context : (uintptr_t)tfp_block_release;
 }
 
 uintptr_t tfp_py_buffer_deallocator(void) {

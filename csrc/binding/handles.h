@@ -51,7 +51,7 @@ bool tfp_py_unpin(intptr_t handle);
 void tfp_py_unpin_slowly(intptr_t handle);
 
 /* The real addresses of tfp_block_release and tfp_buffer_free_data; cffi gives its wrappers'. */
-uintptr_t tfp_py_block_deallocator(void);
+uintptr_t tfp_py_deallocator(intptr_t handle);
 uintptr_t tfp_py_buffer_deallocator(void);
 
 uintptr_t tfp_py_data(intptr_t handle); /* even after closing */

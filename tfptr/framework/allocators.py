@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
 from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError, RangeError
-from tfptr.framework.arguments import as_flag
 from tfptr.pointers.allocation import MAX_SIZE, native_allocator, obtain
-from tfptr.pointers.arguments import MISSING, as_count, as_integer, is_integer, wrong_type
+from tfptr.pointers.arguments import MISSING, as_count, as_flag, as_integer, is_integer, wrong_type
 from tfptr.pointers.byte_pointer import BytePointer
 from tfptr.pointers.fields import Field
 from tfptr.pointers.lease import BORROWED, Lease

@@ -1,4 +1,4 @@
-"""Checks for the flags, times and batch sizes that queues and allocators take."""
+"""Checks for the times and batch sizes that queues take."""
 
 from __future__ import annotations
 
@@ -9,12 +9,6 @@ from tfptr.errors import ArgumentError
 from tfptr.pointers.arguments import as_count, as_long, wrong_type
 
 NO_END = -1
-
-
-def as_flag(value: object, what: str) -> bool:
-    if getattr(value, "ndim", 0) or value not in (True, False):
-        raise wrong_type(what, "True or False", value)
-    return bool(value)
 
 
 def as_nanoseconds(seconds: Any, what: str = "the timeout") -> int:

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, NullPointerError
-from tfptr.framework.arguments import NO_END, as_batch_size, as_flag, as_nanoseconds
+from tfptr.framework.arguments import NO_END, as_batch_size, as_nanoseconds
 from tfptr.framework.attrs import Attrs as _Attrs
 from tfptr.framework.queue_errors import CancelledError, DeadlineExceededError, OutOfRangeError
 from tfptr.framework.shapes import compatible, describe
 from tfptr.pointers.allocation import reclaim, refusal
-from tfptr.pointers.arguments import LONG_MAX, wrong_type
+from tfptr.pointers.arguments import LONG_MAX, as_flag, wrong_type
 from tfptr.pointers.runtime import LOCK, LONG_JOB, address_of, ffi, lib, without_gil
 
 if TYPE_CHECKING:

@@ -89,7 +89,7 @@ class _Cycle(Lease):
 
 
 _NOT_STARTED = _Cycle(0)
-_NOTHING_YET: tuple[Any, Any, list[int], _Cycle] = (None, None, [], _NOT_STARTED)
+_NOTHING_YET: tuple[Any, Any, list[int], _Cycle] = (object(), None, [], _NOT_STARTED)
 
 
 class Arena:
@@ -110,7 +110,7 @@ class Arena:
     def allocate(self, kind: type[P], count: SupportsIndex = 1, /) -> P:
         """`count` elements of a typed pointer or Struct class, valid until `reset` or `close`."""
         latest_kind, latest_count, addresses, cycle = self._latest
-        if kind is latest_kind and count is latest_count and addresses:
+        if kind is latest_kind and count is latest_count:
             pointer = _new_object(kind)  # `_over`, spelled out for speed
             pointer._handle = pointer._position = 0
             pointer._lease = cycle
@@ -119,7 +119,7 @@ class Arena:
             try:
                 pointer._address = addresses.pop()
                 return pointer
-            except IndexError:  # another thread took the last one
+            except IndexError:  # the run is used up
                 pass
         return self._allocate(kind, count)
 

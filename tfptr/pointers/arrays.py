@@ -53,22 +53,24 @@ class ArrayPointer(Pointer):
         return min(max(0, self._limit - self._position), LONG_MAX)
 
     def _checked_length(self) -> int:
-        if self.isNull():
+        if not self.address():
             raise self._null_error()
-        return len(self)
+        return self.__len__()
 
     def _slice(self, key: slice) -> Self:
-        indices = as_slice(key, self._checked_length())
+        lease, length, size = self._share(), self._limit - self._position, self._size
+        indices = as_slice(key, length if length < LONG_MAX else LONG_MAX)
         if indices.step != 1:
             raise ArgumentError("a pointer cannot skip elements; slice p.numpy() for a step")
-        address, _ = self._shared_access(indices.start * self._size, len(indices) * self._size)
-        if indices:
-            return self._over(self._share(), address, len(indices))
+        count = len(indices)
+        address, _ = self._access(indices.start * size, count * size)
+        if count:
+            return self._over(lease, address, count)
         # A limit of 0 means one element to JavaCPP's calls, so an empty slice is 1..1.
-        return self._over(self._share(), address - self._size, 1).position(1)
+        return self._over(lease, address - size, 1).position(1)
 
     def _get_item(self, key: object) -> Any:
-        if isinstance(key, slice):
+        if type(key) is slice:
             return self._slice(key)
         return self._element(as_index(key, self._checked_length()))
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from tfptr.errors import ArgumentError
 from tfptr.pointers import scalars
 from tfptr.pointers.arguments import MISSING, as_charset, as_count, as_integer, encode_text
+from tfptr.pointers.core import PointerCore
 from tfptr.pointers.cstrings import CStrings
 from tfptr.pointers.pointer import Pointer
 from tfptr.pointers.runtime import ADDRESS_SPACE
@@ -110,6 +111,11 @@ class BytePointer(CStrings):
     def _construct(self, source: Any, more: tuple[Any, ...], allocator: object) -> None:
         if type(source) is bytes and not more:
             self._construct_units(source, allocator)
+        elif type(source) is str and not more:
+            self._construct_units(encode_text(source) + b"\0", allocator)
+            self._limit -= 1
+        elif isinstance(source, PointerCore) and not more and allocator is None:
+            self._cast(source)
         elif isinstance(source, os.PathLike) and not more:
             self._construct_units(os.fsencode(source) + b"\0", allocator)
             self._limit -= 1
@@ -127,7 +133,8 @@ class BytePointer(CStrings):
 
     def getString(self, charset: str = "utf-8", /) -> str:
         """`getStringBytes()` as text. Bytes that the charset does not allow become U+FFFD."""
-        return self.getStringBytes().decode(as_charset(charset), "replace")
+        encoding = charset if charset is self._encoding else as_charset(charset)
+        return self._read_bytes(self._text_length()).decode(encoding, "replace")
 
     def putString(self, text: str, charset: str = "utf-8", /) -> Self:
         """Writes the text and a terminator at the position, and sets the limit to its end."""

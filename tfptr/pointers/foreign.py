@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tfptr.pointers.scalars import Scalar
 
 _CTYPES_POINTERS = (ctypes.c_void_p, ctypes.c_char_p, ctypes._Pointer)
+_C_POINTERS = (ffi.CData, *_CTYPES_POINTERS)
 _CTYPES_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _PYTHON_API: int = ctypes._FUNCFLAG_PYTHONAPI  # type: ignore[attr-defined]
 _DEALLOCATOR_WITH_GIL = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
@@ -24,7 +25,7 @@ _kept: set[int] = set()
 
 
 def is_c_pointer(value: object) -> bool:
-    return isinstance(value, (ffi.CData, *_CTYPES_POINTERS))
+    return isinstance(value, _C_POINTERS)
 
 
 def c_extent(value: Any) -> tuple[int, int | None]:
@@ -96,6 +97,8 @@ def buffer_of(source: Any) -> memoryview | None:
 
 def holds(view: memoryview, scalar: Scalar) -> bool:
     """Whether the view's elements are of this type. Bytes are bytes, whatever their sign."""
+    if view.format == scalar.code:
+        return True
     if view.itemsize == scalar.size == 1 and scalar.kind != "b":
         return view.format.lstrip("@=<") in ("b", "B", "c", "s", "1s")
     return view.itemsize == scalar.size and kind_of_format(view.format) == scalar.kind
@@ -113,13 +116,13 @@ def is_untyped(view: memoryview) -> bool:
 
 def buffer_address(view: memoryview) -> int:
     # The export ends at once: before 3.13, collecting an exported memoryview can crash Python.
-    with ffi.from_buffer(view) as exported:
-        return address_of(exported)
+    return address_of(ffi.from_buffer(view))
 
 
 def wrap_buffer(view: memoryview, name: str, size: int, scalar: Scalar | None) -> Lease:
     """A lease on a buffer's own memory, for pointers of class `name` and element `size`."""
-    if "O" in "".join(view.format.split(":")[::2]):  # between colons are the names of fields
+    # Between colons are the names of fields.
+    if "O" in view.format and "O" in "".join(view.format.split(":")[::2]):
         raise ArgumentTypeError(f"a {name} cannot point to an array of Python objects")
     if scalar is not None and not holds(view, scalar) and not is_untyped(view):
         found = getattr(view.obj, "dtype", f"format {view.format!r}")

@@ -11,13 +11,13 @@ from tfptr.pointers.c_types import as_ctype, pointer_class_for, scalar_for
 from tfptr.pointers.core import PointerCore
 from tfptr.pointers.foreign import c_function, keep_library, needs_gil
 from tfptr.pointers.lease import FOREIGN
+from tfptr.pointers.links import foreign_lease
+from tfptr.pointers.memory import Memory
 from tfptr.pointers.opaque import Opaque
-from tfptr.pointers.runtime import ffi
+from tfptr.pointers.runtime import address_of, ffi
 
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-    from tfptr.pointers.memory import Memory
 
 
 class Code:
@@ -149,7 +149,7 @@ class FunctionPointer(Opaque):
             raise RangeError(str(error)) from None
         except TypeError as error:
             raise ArgumentTypeError(str(error)) from None
-        return _from_c(signature.result, result)
+        return _from_c(signature.result)(result)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.call(*arguments)
@@ -181,17 +181,30 @@ def _to_c(ctype: Any, value: Any, pins: list[object]) -> Any:
     return ffi.NULL if value is None else value
 
 
-def _from_c(ctype: Any, value: Any) -> Any:
+def _from_c(ctype: Any) -> Callable[[Any], Any]:
+    """How a C value of this type is shown to Python."""
     if ctype.kind != "pointer":
-        return value
-    return pointer_class_for(ctype.item)(value) if value else None
+        return lambda value: value
+    over = pointer_class_for(ctype.item)._over
+
+    def as_pointer(value: Any) -> Any:
+        address = address_of(value)
+        return over(foreign_lease(Memory(), address), address) if address else None
+
+    return as_pointer
 
 
 def _called_from_c(signature: Any, function: Callable[..., Any]) -> Callable[..., Any]:
-    parameters, result = signature.args, signature.result
+    converters, result = [_from_c(each) for each in signature.args], signature.result
+    scalar, is_void = scalar_for(result), result.kind == "void"
+    takes_int = scalar is not None and scalar.kind in "iu" and result.cname != "char"
 
     def call(*arguments: Any) -> Any:
-        value = function(*map(_from_c, parameters, arguments))
-        return None if result.kind == "void" else _to_c(result, value, [])
+        value = function(
+            *[convert(each) for convert, each in zip(converters, arguments, strict=True)]
+        )
+        if takes_int and type(value) is int:
+            return value  # cffi checks its range
+        return None if is_void else _to_c(result, value, [])
 
     return call

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from weakref import ref
 
 from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError, RangeError
-from tfptr.pointers.allocation import NO_RECLAIM, obtain
+from tfptr.pointers.allocation import MAX_SIZE, NO_RECLAIM, obtain
 from tfptr.pointers.arguments import MISSING, as_count, as_flag, wrong_type
 from tfptr.pointers.background import BackgroundMemory, courier
 from tfptr.pointers.core import PointerCore, as_pointer, checked_end
@@ -22,8 +22,8 @@ from tfptr.pointers.foreign import c_extent, c_function, call_deallocator, keep_
 from tfptr.pointers.lease import ADOPTED, OWNED, TAKEN, UNCLAIMED, WRAPPED, Lease
 from tfptr.pointers.memory import Memory, unpin_slowly
 from tfptr.pointers.raw import allowed_to_free, retire
-from tfptr.pointers.runtime import lib
-from tfptr.pointers.watchers import announce, leave_scopes, listening, scopes_of
+from tfptr.pointers.runtime import address_of, ffi, lib
+from tfptr.pointers.watchers import announce, leave_scopes, listening
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -36,7 +36,14 @@ P = TypeVar("P", bound="PointerLifetime")
 _release = lib.tfp_py_release
 _close = lib.tfp_py_close
 CLOSED: int = lib.TFP_PY_CLOSED
-_RUNTIME_DEALLOCATOR = lib.tfp_py_block_deallocator()
+_new_object = object.__new__
+
+# An address that keeps no memory alive; cffi's owning pointers are of subclasses.
+_BARE_ADDRESSES = (int, ffi.CData)
+
+# By id, the address of each library function that has been a deallocator, and the function.
+_library_functions: dict[int, tuple[int, object]] = {}
+_MAX_LIBRARY_FUNCTIONS = 256
 
 
 class PointerLifetime(PointerCore):
@@ -53,7 +60,7 @@ class PointerLifetime(PointerCore):
         outcome = end_block(handle)
         if not outcome:
             return False
-        if scopes_of or self._lease is not None or outcome != CLOSED:
+        if listening or self._lease is not None or outcome != CLOSED:
             self._finish_closing(handle, outcome)
         return True
 
@@ -82,7 +89,7 @@ class PointerLifetime(PointerCore):
         if not handle:
             self._end(_release)
         elif (outcome := _release(handle)) and (
-            scopes_of or self._lease is not None or outcome != CLOSED
+            listening or self._lease is not None or outcome != CLOSED
         ):
             self._finish_closing(handle, outcome)
 
@@ -137,6 +144,9 @@ class PointerLifetime(PointerCore):
         thread that lets go last, or with `background` on another. Without one, nothing is counted
         or freed. If this call raises, the memory is still yours.
         """
+        if type(count) is int and background is False and type(address) in _BARE_ADDRESSES:
+            if handle := _adopt_quickly(address, count * cls._size, deallocator):
+                return _new_object(cls)._own(handle, count)
         start, known_size, parent = _adoptable(address)
         background = as_flag(background, "background")
         if count is not None:
@@ -235,7 +245,7 @@ class PointerLifetime(PointerCore):
             return None
         lease = self._share()
         notes = lease.annotate()
-        function = notes.native_deallocator or _RUNTIME_DEALLOCATOR
+        function = notes.native_deallocator or lib.tfp_py_deallocator(lease.handle or self._handle)
         owner: Any = ref(self)
         return notes.deallocator or NativeDeallocator._describing(owner, lease.start, function)
 
@@ -244,6 +254,18 @@ class PointerLifetime(PointerCore):
         """Has the static method `deallocate(p)` of the pointer's class free it."""
         as_pointer(pointer, "the pointer")
         return pointer.deallocator(CustomDeallocator(pointer))  # type: ignore[arg-type]
+
+
+def _adopt_quickly(address: Any, size: int, deallocator: Any) -> int:
+    """The usual case, a C function that has been seen before, needs only a handle. Otherwise 0."""
+    known = _library_functions.get(id(deallocator))
+    if known is None or not (type(address) is int or ffi.typeof(address).kind == "pointer"):
+        return 0
+    start = address if type(address) is int else address_of(address)
+    if not 0 < start <= start + size <= MAX_SIZE:
+        return 0
+    handle: int = lib.tfp_py_adopt(size, NO_RECLAIM, start, known[0])
+    return max(handle, 0)
 
 
 def _adoptable(source: object) -> tuple[int, int | None, object]:
@@ -278,4 +300,8 @@ def _deallocation(deallocator: Any, address: int) -> tuple[int, Callable[[], obj
     _check_parameters(parameters)
     call = partial(call_deallocator, deallocator, function, address)
     # A callback is Python code underneath, so it must stay alive and stay off C threads.
-    return function if keep_library(function) and not needs_gil(deallocator) else 0, call
+    if not keep_library(function) or needs_gil(deallocator):
+        return 0, call
+    if len(_library_functions) < _MAX_LIBRARY_FUNCTIONS:
+        _library_functions[id(deallocator)] = function, deallocator
+    return function, call

@@ -11,7 +11,14 @@ from tfptr.pointers.lease import OWNED
 from tfptr.pointers.lifetime import CLOSED
 from tfptr.pointers.pointer import Pointer, as_pointer_class
 from tfptr.pointers.runtime import LOCK, lib
-from tfptr.pointers.watchers import current_runner, listening, scope_stack, scopes_of
+from tfptr.pointers.watchers import (
+    current_runner,
+    index_scopes,
+    listening,
+    scope_stack,
+    scopes_of,
+    unindexed,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
@@ -51,6 +58,8 @@ class PointerScope:
         self._repeats: dict[int, int] = {}
         self._only_here = (ref(self),)
         self._members = {}
+        self._recent: list[Pointer] = []  # newer than the members, and in no other scope
+        self._is_indexed = True
         self._extended = False
         self._open()
 
@@ -62,6 +71,7 @@ class PointerScope:
     def __del__(self) -> None:
         try:
             listening.discard(id(self))
+            unindexed.pop(id(self), None)
             for key in list(self._members):
                 self._leave(key)
         except (AttributeError, TypeError):  # the constructor failed, or Python is shutting down
@@ -77,6 +87,7 @@ class PointerScope:
 
     def __len__(self) -> int:
         """The number of pointers attached."""
+        self._index()
         return len(self._members)
 
     def __bool__(self) -> bool:
@@ -142,39 +153,53 @@ class PointerScope:
     def close(self) -> None:
         """Stops taking pointers, and takes its count away from each that it has."""
         self._runner = None
-        listening.discard(id(self))
         scope_stack.set(tuple([scope for scope in scope_stack.get() if scope._runner is not None]))
         if self._extended:
             self._extended = False
         else:
             self._empty(lib.tfp_py_release)
+        if not self._members and not self._recent:
+            listening.discard(id(self))
 
     def deallocate(self) -> None:
         """Closes every attached pointer whatever its count. The scope stays open."""
         self._empty(lib.tfp_py_close)
 
     def _empty(self, end_block: Any) -> None:
-        members, repeats, only_here = self._members, self._repeats, self._only_here
-        while members:
+        with LOCK:
+            recent, self._recent = self._recent, []
+        while recent:
+            pointer = recent.pop()
+            handle = pointer._handle
+            if handle and (outcome := end_block(handle)):
+                if pointer._lease is not None or outcome != CLOSED:
+                    pointer._finish_closing(handle, outcome)
+        while self._members:
             try:
-                key, pointer = members.popitem()
+                key, pointer = self._members.popitem()
             except KeyError:  # another thread closed the last one
                 return
-            if not repeats and key == pointer._handle and scopes_of.get(key) is only_here:
-                scopes_of.pop(key, None)
-                outcome = end_block(key)
-                if outcome and (pointer._lease is not None or outcome != CLOSED):
-                    pointer._finish_closing(key, outcome)
-            else:
-                self._leave(key)
-                for _ in range(1 + repeats.pop(key, 0)):
-                    pointer._end(end_block)
+            self._leave(key)
+            for _ in range(1 + self._repeats.pop(key, 0)):
+                pointer._end(end_block)
+
+    def _index(self) -> None:
+        with LOCK:
+            self._is_indexed = True
+            batch = self._recent[:]
+            del self._recent[: len(batch)]
+            for pointer in batch:
+                if key := pointer._handle:
+                    self._members[key] = pointer
+                    scopes_of[key] = scopes_of.get(key, ()) + self._only_here
 
     def _accepts(self, pointer: Pointer) -> bool:
         return not self._classes or isinstance(pointer, self._classes)
 
     def _add(self, pointer: Pointer) -> None:
         key = _key(pointer)
+        index_scopes()
+        listening.add(id(self))
         with LOCK:
             if key in self._members:
                 self._repeats[key] = self._repeats.get(key, 0) + 1
@@ -186,6 +211,7 @@ class PointerScope:
         """Undoes one attachment. False if the pointer is closed, and so has left already."""
         as_pointer(pointer, "the pointer")
         key = _key(pointer)
+        self._index()
         with LOCK:
             if self._repeats.get(key):
                 self._repeats[key] -= 1
@@ -199,9 +225,10 @@ class PointerScope:
 
     def _leave(self, key: int) -> None:
         with LOCK:
-            others = [each for each in scopes_of.pop(key, ()) if each is not self._only_here[0]]
-            if others:
-                scopes_of[key] = tuple(others)
+            scopes = scopes_of.pop(key, ())
+            if scopes is not self._only_here:
+                if others := tuple([each for each in scopes if each is not self._only_here[0]]):
+                    scopes_of[key] = others
 
     def _forget(self, key: int) -> None:
         self._members.pop(key, None)

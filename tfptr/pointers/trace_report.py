@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfptr.pointers.lease import BORROWED, Lease, _Anchor
 from tfptr.pointers.memory import Memory
-from tfptr.pointers.watchers import scopes_of
+from tfptr.pointers.watchers import index_scopes, scopes_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -75,6 +75,7 @@ def _holder(allocation: Allocation, pins: set[str]) -> str:
 
 
 def leaks(traced: dict[int, list[Allocation]], never_freed: list[Allocation]) -> list[Leak]:
+    index_scopes()
     pins = _pins(traced) if traced else {}
     found = [(each, "dropped without Pointer.free") for each in never_freed]
     for key, group in traced.items():

@@ -116,10 +116,9 @@ class Trace:
         group = self._allocations.setdefault(id(memory), fresh)
         group.append(allocation)
         if group is fresh:
-            with LOCK:
-                memory.finalizers += (partial(self._released, id(memory)),)
-                if unshared is not None and unshared is not lease:
-                    unshared.annotate().on_close += (partial(_note_reset, ref(unshared), group),)
+            memory.on_release(partial(self._released, id(memory)))
+            if unshared is not None and unshared is not lease:
+                unshared.annotate().on_close += (partial(_note_reset, ref(unshared), group),)
         self._sample(allocation.size, 1)
 
     def _released(self, key: int) -> None:

@@ -127,11 +127,18 @@ class PointerViews(PointerCore):
     def cdata(self) -> Any:
         """A cffi object at the position, to pass to C. It is an array that ends at the limit where
         the size is known, and a `void *` for read-only memory. `ffi.NULL` for a null pointer."""
+        lease, (pointer_type, array_type) = self._share(), self._c_types()
+        if (  # the usual case, the whole allocation, reuses the lease's buffer
+            (memory := lease.memory) is not None
+            and self._address == lease.start
+            and 0 < self._limit * self._size == lease.end - lease.start
+            and not (self._position or lease.readonly or array_type is None)
+        ):
+            return ffi.from_buffer(array_type, lease.buffer(memory))
         address, link = self._stored()
         if link is None:
             return ffi.NULL
         lease, memory = self._held()
-        pointer_type, array_type = self._c_types()
         if lease.readonly or array_type is None:
             return pinned_pointer(_VOID_POINTER, memory, address)
         size = lease.end - address

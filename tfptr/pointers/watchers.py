@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
     from tfptr.pointers.scope import PointerScope
 
-# The ids of whatever is listening. While it is empty, an allocation pays one test for all of this.
+# The ids of running traces, and of scopes that are open or hold pointers. While it is empty,
+# allocating and closing pay one test for all of this.
 listening: set[int] = set()
 
 # One for each running trace, called with each new owner.
@@ -26,6 +27,10 @@ scope_stack: ContextVar[tuple[PointerScope, ...]] = ContextVar("tfptr_scopes", d
 
 # By a pointer's key, weak references to the scopes that it is attached to.
 scopes_of: dict[int, tuple[ref[PointerScope], ...]] = {}
+
+# Scopes with new pointers that `scopes_of` does not list yet. Most are never looked up before their
+# scope closes, so they are indexed only when something asks.
+unindexed: dict[int, ref[PointerScope]] = {}
 
 _retain = lib.tfp_py_retain
 _modules = sys.modules
@@ -45,9 +50,9 @@ def current_runner() -> object:
     """Stands for the running asyncio task, or else for the thread."""
     if "asyncio" in _modules:
         try:
-            asyncio = _modules["asyncio"]
-            if (loop := asyncio._get_running_loop()) and (task := asyncio.current_task(loop)):
-                return ref(task)  # the one reference that all callers get while it is held
+            if loop := _modules["asyncio"]._get_running_loop():
+                task = _modules["asyncio"].current_task(loop)
+                return ref(task) if task else _thread.token  # all callers get the same reference
         except AttributeError:  # asyncio is still being imported
             pass
     return _thread.token
@@ -66,14 +71,28 @@ def announce(pointer: Any) -> None:
         if scope._runner is current_runner() and (
             not scope._classes or isinstance(pointer, scope._classes)
         ):
-            handle = pointer._handle
-            _retain(handle)
-            scope._members[handle] = pointer
-            scopes_of[handle] = scope._only_here
+            _retain(pointer._handle)
+            scope._recent.append(pointer)
+            if scope._is_indexed:
+                scope._is_indexed = False
+                unindexed[id(scope)] = scope._only_here[0]
             return
 
 
+def index_scopes() -> None:
+    """Brings `scopes_of`, and every scope's members, up to date."""
+    while unindexed:
+        try:
+            scope = unindexed.popitem()[1]()
+        except KeyError:  # another thread took the last one
+            break
+        if scope is not None:
+            scope._index()
+
+
 def leave_scopes(key: int) -> None:
+    if unindexed:
+        index_scopes()
     for reference in scopes_of.pop(key, ()):
         scope = reference()
         if scope is not None:
