@@ -120,6 +120,6 @@ def test_churn(contender, measure):
     replay(measure, samples(contender, "churn")["churn"])
 
 
-@row(SECTION, "the same: peak RSS", CONTENDERS, {"JavaCPP": 20})
+@row(SECTION, "touch and drop 64 MiB, 200 times: peak RSS", CONTENDERS, {"JavaCPP": 20})
 def test_churn_peak(contender, measure):
     replay(measure, samples(contender, "churn")["churn_peak"], "B")

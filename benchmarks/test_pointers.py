@@ -36,7 +36,7 @@ ALLOCATION = [
     ),
     job(
         "Allocation",
-        "the same from an `Arena`, reset every 10,000",
+        "allocate and drop 64 bytes from an `Arena`",
         {
             "tfptr": "for _ in range(10_000): allocate(BytePointer, 64)\narena.reset()",
             "ffi.gc(malloc, free)": "for _ in range(10_000): ffi_gc(malloc(64), free)",
@@ -279,14 +279,18 @@ def test_footprint(contender, measure):
     measure.reported(lambda: float(subprocess.check_output(command)), 1, "B")
 
 
-@row("NumPy's allocator", "`a * b + c * a - b`, 64 MiB each", ["tfptr", "NumPy"], {"NumPy": 1.5})
-def test_numpy_temporaries(contender, measure):
+@rows(
+    *[
+        ("NumPy's allocator", f"`{code}`, 64 MiB each", ["tfptr", "NumPy"], {"NumPy": 1.5}, code)
+        for code in ("a * b + c * a - b", "np.sqrt(a * a + b * b)", "np.maximum(a, 0)")
+    ]
+)
+def test_numpy_temporaries(contender, case, measure):
     with tfptr.numpy_allocator() if contender == "tfptr" else nullcontext():
-        a, b, c = (np.ones(8 * MIB) for _ in range(3))
-        measure.call(lambda: a * b + c * a - b)
+        measure.statement(case, {"np": np, **{name: np.ones(8 * MIB) for name in "abc"}})
 
 
-@row("NumPy's allocator", "the same, 800 bytes each", ["tfptr", "NumPy"])
+@row("NumPy's allocator", "`a * b + c * a - b`, 800 bytes each", ["tfptr", "NumPy"])
 def test_small_numpy_temporaries(contender, measure):
     with tfptr.numpy_allocator() if contender == "tfptr" else nullcontext():
         measure.statement("a * b + c * a - b", dict(zip("abc", np.ones((3, 100)), strict=True)))

@@ -13,7 +13,7 @@ import pytest
 from benchmarks.harness import row, rows
 from tfptr import PaddingFIFOQueue
 
-SECTION = "queue"
+SECTION = "The queue"
 STANDARD, COPYING = "queue.Queue + NumPy", "queue.Queue + NumPy, copying"
 BATCH = 32
 

@@ -30,8 +30,10 @@ def get_include() -> str:
 
 
 if TYPE_CHECKING:
-    from tfptr import testing as testing
-    from tfptr import tf as tf
+    import tfptr.testing as testing
+    import tfptr.tf as tf
+
+    __all__ += ["testing", "tf"]
 else:
 
     def __getattr__(name: str) -> object:

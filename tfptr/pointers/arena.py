@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
+from itertools import repeat, starmap
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfptr.errors import ArgumentTypeError, NullPointerError
@@ -16,7 +17,7 @@ from tfptr.pointers.runtime import LOCK, LONG_JOB, lib, without_gil
 from tfptr.pointers.watchers import tell_tracers, tracers
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import SupportsIndex
 
     from typing_extensions import Self
@@ -24,12 +25,17 @@ if TYPE_CHECKING:
 P = TypeVar("P", bound=ArrayPointer)
 
 _allocate_without_gil = without_gil("tfp_py_arena_allocate")
-_new_object = object.__new__
 
 # Small allocations are cut from runs of equal cells, so that most need no call into C.
 _ALIGNMENT = 64
 _MAX_CELL = 512
 _MAX_RUN_BYTES = 16 << 10
+
+
+# Endless objects of a class with no fields set. They come faster so than from calls to `__new__`.
+_blanks: Callable[[type], Iterator[Any]] = lru_cache(256)(
+    lambda kind: starmap(object.__new__, repeat((kind,)))
+)
 
 
 class _Run:
@@ -89,7 +95,7 @@ class _Cycle(Lease):
 
 
 _NOT_STARTED = _Cycle(0)
-_NOTHING_YET: tuple[Any, Any, list[int], _Cycle] = (object(), None, [], _NOT_STARTED)
+_NOTHING_YET: tuple[Any, Any, list[int], _Cycle, Any] = (object(), None, [], _NOT_STARTED, None)
 
 
 class Arena:
@@ -104,14 +110,15 @@ class Arena:
     def __init__(self, *, allocator: object = None) -> None:
         self._allocator = native_allocator(allocator)
         self._cycle = _NOT_STARTED
-        self._latest = _NOTHING_YET  # the last class and count, their run's cells, and the cycle
+        # The last class and count, their run's cells, the cycle, and blank pointers of that class.
+        self._latest = _NOTHING_YET
         self._closed = False
 
     def allocate(self, kind: type[P], count: SupportsIndex = 1, /) -> P:
         """`count` elements of a typed pointer or Struct class, valid until `reset` or `close`."""
-        latest_kind, latest_count, addresses, cycle = self._latest
+        latest_kind, latest_count, addresses, cycle, blanks = self._latest
         if kind is latest_kind and count is latest_count:
-            pointer = _new_object(kind)  # `_over`, spelled out for speed
+            pointer: P = next(blanks)  # `_over`, spelled out for speed
             pointer._handle = pointer._position = 0
             pointer._lease = cycle
             pointer._length = COLD
@@ -136,7 +143,7 @@ class Arena:
                 cell = (size or 1) + _ALIGNMENT - 1 & -_ALIGNMENT
                 run = cycle.runs.get(cell) or cycle.runs.setdefault(cell, _Run())
                 address = run.take(cycle, cell)
-                self._latest = (kind, elements, run.addresses, cycle)
+                self._latest = (kind, elements, run.addresses, cycle, _blanks(kind))
                 if tracers or self._cycle is not cycle:  # another thread may have reset it since
                     self._latest = _NOTHING_YET
             address = address or cycle.fetch(size)

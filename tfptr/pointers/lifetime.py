@@ -23,7 +23,7 @@ from tfptr.pointers.lease import ADOPTED, OWNED, TAKEN, UNCLAIMED, WRAPPED, Leas
 from tfptr.pointers.memory import Memory, unpin_slowly
 from tfptr.pointers.raw import allowed_to_free, retire
 from tfptr.pointers.runtime import address_of, ffi, lib
-from tfptr.pointers.watchers import announce, leave_scopes, listening
+from tfptr.pointers.watchers import announce, index_scopes, leave_scopes, listening
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -101,6 +101,7 @@ class PointerLifetime(PointerCore):
 
     def retainReference(self) -> Self:
         """Adds one to the count, which starts at 0."""
+        index_scopes()
         handle = self._counted_handle()
         if handle and lib.tfp_py_retain(handle):
             raise RangeError("this pointer's reference count is at its maximum")
@@ -112,6 +113,7 @@ class PointerLifetime(PointerCore):
 
     def referenceCount(self) -> int:
         """The count, which casts share; -1 if the pointer is closed or owns nothing."""
+        index_scopes()
         handle = self._counted_handle()
         return lib.tfp_py_count(handle) if handle else -1
 

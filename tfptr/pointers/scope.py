@@ -56,10 +56,10 @@ class PointerScope:
         self._for_classes = None if given is None else [as_pointer_class(each) for each in given]
         self._classes = tuple(self._for_classes or ())
         self._repeats: dict[int, int] = {}
-        self._only_here = (ref(self),)
+        self._reference = ref(self)
+        self._only_here = (self._reference,)
         self._members = {}
         self._recent: list[Pointer] = []  # newer than the members, and in no other scope
-        self._is_indexed = True
         self._extended = False
         self._open()
 
@@ -71,7 +71,7 @@ class PointerScope:
     def __del__(self) -> None:
         try:
             listening.discard(id(self))
-            unindexed.pop(id(self), None)
+            unindexed.pop(self._reference, None)
             for key in list(self._members):
                 self._leave(key)
         except (AttributeError, TypeError):  # the constructor failed, or Python is shutting down
@@ -160,6 +160,7 @@ class PointerScope:
             self._empty(lib.tfp_py_release)
         if not self._members and not self._recent:
             listening.discard(id(self))
+            unindexed.pop(self._reference, None)
 
     def deallocate(self) -> None:
         """Closes every attached pointer whatever its count. The scope stays open."""
@@ -185,13 +186,17 @@ class PointerScope:
 
     def _index(self) -> None:
         with LOCK:
-            self._is_indexed = True
             batch = self._recent[:]
             del self._recent[: len(batch)]
             for pointer in batch:
                 if key := pointer._handle:
+                    lib.tfp_py_retain(key)
                     self._members[key] = pointer
                     scopes_of[key] = scopes_of.get(key, ()) + self._only_here
+            # Only now, so that no other thread can find the index empty and a count out of date.
+            unindexed.pop(self._reference, None)
+            if self._recent:
+                unindexed[self._reference] = None
 
     def _accepts(self, pointer: Pointer) -> bool:
         return not self._classes or isinstance(pointer, self._classes)
@@ -227,7 +232,7 @@ class PointerScope:
         with LOCK:
             scopes = scopes_of.pop(key, ())
             if scopes is not self._only_here:
-                if others := tuple([each for each in scopes if each is not self._only_here[0]]):
+                if others := tuple([each for each in scopes if each is not self._reference]):
                     scopes_of[key] = others
 
     def _forget(self, key: int) -> None:

@@ -8,8 +8,6 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
-from tfptr.pointers.runtime import lib
-
 if TYPE_CHECKING:
     from collections.abc import Callable
 
@@ -28,11 +26,10 @@ scope_stack: ContextVar[tuple[PointerScope, ...]] = ContextVar("tfptr_scopes", d
 # By a pointer's key, weak references to the scopes that it is attached to.
 scopes_of: dict[int, tuple[ref[PointerScope], ...]] = {}
 
-# Scopes with new pointers that `scopes_of` does not list yet. Most are never looked up before their
-# scope closes, so they are indexed only when something asks.
-unindexed: dict[int, ref[PointerScope]] = {}
+# Scopes with new pointers that are neither in `scopes_of` nor retained yet. Releasing one closes it
+# either way, and most see nothing else, so that work waits until something asks.
+unindexed: dict[ref[PointerScope], None] = {}
 
-_retain = lib.tfp_py_retain
 _modules = sys.modules
 
 
@@ -46,16 +43,21 @@ class _ThreadIdentity(_local):
 _thread = _ThreadIdentity()
 
 
+def _running_loop() -> Any:
+    """Gives way to asyncio's own function, once asyncio has been imported far enough to have it."""
+    global _running_loop
+    function = getattr(_modules.get("asyncio"), "_get_running_loop", None)
+    if function is None:
+        return None
+    _running_loop = function
+    return function()
+
+
 def current_runner() -> object:
     """Stands for the running asyncio task, or else for the thread."""
-    if "asyncio" in _modules:
-        try:
-            if loop := _modules["asyncio"]._get_running_loop():
-                task = _modules["asyncio"].current_task(loop)
-                return ref(task) if task else _thread.token  # all callers get the same reference
-        except AttributeError:  # asyncio is still being imported
-            pass
-    return _thread.token
+    loop = _running_loop()
+    task = None if loop is None else _modules["asyncio"].current_task(loop)
+    return _thread.token if task is None else ref(task)  # all callers get the same reference
 
 
 def tell_tracers(pointer: Any) -> None:
@@ -67,26 +69,24 @@ def announce(pointer: Any) -> None:
     """Tells the traces of a new owner, and attaches it to the innermost scope that takes it."""
     if tracers:
         tell_tracers(pointer)
+    in_loop = "asyncio" in _modules and _running_loop() is not None
+    runner = current_runner() if in_loop else _thread.token
     for scope in scope_stack.get():
-        if scope._runner is current_runner() and (
-            not scope._classes or isinstance(pointer, scope._classes)
-        ):
-            _retain(pointer._handle)
+        if scope._runner is runner and (not scope._classes or isinstance(pointer, scope._classes)):
             scope._recent.append(pointer)
-            if scope._is_indexed:
-                scope._is_indexed = False
-                unindexed[id(scope)] = scope._only_here[0]
+            unindexed[scope._reference] = None
             return
 
 
 def index_scopes() -> None:
-    """Brings `scopes_of`, and every scope's members, up to date."""
-    while unindexed:
-        try:
-            scope = unindexed.popitem()[1]()
-        except KeyError:  # another thread took the last one
-            break
-        if scope is not None:
+    """Brings `scopes_of`, every scope's members and their counts up to date."""
+    if not unindexed:
+        return
+    for reference in list(unindexed):
+        scope = reference()
+        if scope is None:
+            unindexed.pop(reference, None)
+        else:
             scope._index()
 
 
