@@ -85,7 +85,13 @@ def time_model(measure, contender, path, x, inter_op_threads=-1):
 
 @rows(
     (SECTION, "one call of a tiny model", CALLERS, {SIGNATURES: 10, SESSION: 4}, ("tiny", 4, -1)),
-    (SECTION, "the same on the thread pool", ["tfptr", SESSION, CALLABLE], None, ("tiny", 4, 0)),
+    (
+        SECTION,
+        "a tiny model on the thread pool",
+        ["tfptr", SESSION, CALLABLE],
+        None,
+        ("tiny", 4, 0),
+    ),
     (SECTION, "a three-layer MLP, batch 1", CALLERS, {SIGNATURES: 5}, ("mlp", 64, -1)),
 )
 def test_small_model(measure, contender, case, models):
@@ -99,7 +105,9 @@ def test_large_input(measure, contender, models):
     time_model(measure, contender, models / "large", np.linspace(-1, 1, LARGE, dtype=np.float32))
 
 
-@row(SECTION, "the same, aligned", ["tfptr copy=False", *CALLERS[1:]], {SIGNATURES: 4})
+@row(
+    SECTION, "64 MiB through one Relu, aligned", ["tfptr copy=False", *CALLERS[1:]], {SIGNATURES: 4}
+)
 def test_large_shared_input(measure, contender, models):
     x = tfptr.FloatPointer(LARGE).numpy()
     x[:] = np.linspace(-1, 1, LARGE)
@@ -114,7 +122,7 @@ def test_eager_op(measure, contender):
     measure.statement(code, names)
 
 
-@row(SECTION, "the same on tensors", ["tfptr", "tf.raw_ops"], None)
+@row(SECTION, "one small eager op on tensors", ["tfptr", "tf.raw_ops"], None)
 def test_eager_op_on_tensors(measure, contender):
     make = tfptr.TensorHandle.from_array if contender == "tfptr" else tf.constant
     names = {"a": make([1.0] * 4), "execute": tfptr.tf.execute, "add": tf.raw_ops.AddV2}
@@ -154,6 +162,6 @@ def test_start(measure, contender, models):
     measure.reported(lambda: first_result(contender, models / "tiny")[0], rounds=5)
 
 
-@row(SECTION, "peak RSS by then", [*FIRST_RESULT], {SIGNATURES: 1 / 0.7})
+@row(SECTION, "peak RSS at the first result", [*FIRST_RESULT], {SIGNATURES: 1 / 0.7})
 def test_peak_memory(measure, contender, models):
     measure.reported(lambda: first_result(contender, models / "tiny")[1], rounds=1, unit="B")

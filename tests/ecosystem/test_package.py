@@ -9,10 +9,10 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-import tfptr.tf
 
 import tfptr
 import tfptr.testing
+import tfptr.tf
 
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = ["LICENSE", "MANIFEST.in", "README.md", "build_ffi.py", "pyproject.toml", "csrc", "tfptr"]
