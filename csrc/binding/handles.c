@@ -118,7 +118,7 @@ static bool ends_slowly(const tfp__extension *extension) {
     return extension->size >= TFP_PY_LONG_JOB && !tfp__worker_has_room();
 }
 
-typedef enum { END_HANDLE, END_REFERENCE, END_ALL } ending;
+typedef enum { END_HANDLE, END_REFERENCE, END_UNRETAINED, END_ALL } ending;
 
 static int handle_end(tfp_block *block, ending what) {
     uint64_t state = atomic_load(&block->state), desired;
@@ -130,7 +130,7 @@ static int handle_end(tfp_block *block, ending what) {
         if (what == END_HANDLE) {
             desired -= TFP__HANDLE;
             closes = closes && !(desired & (TFP__HANDLES | TFP__DISOWNED));
-        } else if (!closes) {
+        } else if (!closes || (what == END_UNRETAINED && !(state & TFP__FLOATING))) {
             return TFP_PY_STILL_OPEN;
         } else if (what == END_REFERENCE && state >= 2 * TFP__REFERENCE) {
             desired -= TFP__REFERENCE;
@@ -160,9 +160,9 @@ int tfp_py_drop(intptr_t handle) {
 }
 
 /* A small block with one reference and nothing else on it closes in one step. */
-static inline bool close_simply(tfp_block *block) {
+static inline bool close_simply(tfp_block *block, uint64_t ignored) {
     uint64_t state = TFP__GET(block->state);
-    if ((state & ~TFP__FLOATING) != (TFP__REFERENCE | TFP__HANDLE) ||
+    if ((state | ignored) != (TFP__REFERENCE | FRESH_HANDLE) ||
         !atomic_compare_exchange_strong(&block->state, &state,
                                         TFP__CLOSED | TFP__RELEASED | TFP__HANDLE))
         return false;
@@ -172,9 +172,15 @@ static inline bool close_simply(tfp_block *block) {
 }
 
 int tfp_py_release(intptr_t handle) {
-    if (close_simply((tfp_block *)handle))
+    if (close_simply((tfp_block *)handle, TFP__FLOATING))
         return TFP_PY_CLOSED;
     return handle_end((tfp_block *)handle, END_REFERENCE);
+}
+
+int tfp_py_close_unretained(intptr_t handle) {
+    if (close_simply((tfp_block *)handle, 0))
+        return TFP_PY_CLOSED;
+    return handle_end((tfp_block *)handle, END_UNRETAINED);
 }
 
 int tfp_py_close(intptr_t handle) {

@@ -40,6 +40,8 @@ intptr_t tfp_py_pin_owner(uintptr_t address);
 int tfp_py_drop(intptr_t handle);
 int tfp_py_release(intptr_t handle);
 int tfp_py_close(intptr_t handle);
+/* Closes only a block whose count is 0: a retain and a release, in one step. */
+int tfp_py_close_unretained(intptr_t handle);
 tfp_status tfp_py_retain(intptr_t handle);
 /* Undoes a retain without closing: a count of 1 becomes 0. */
 void tfp_py_unretain(intptr_t handle);

@@ -196,3 +196,15 @@ def test_pointers_stored_in_an_arena_go_with_it():
         assert [IntPointer(each).get() for each in table] == [1, 2]
         arena.reset()
         assert ledger.settled
+
+
+def test_a_pointer_retained_while_its_scope_closes_stays_open():
+    with PointerScope():
+        small, large = IntPointer([7]), IntPointer(1 << 20)
+        BytePointer.adopt(4096, 1, lambda _: (small.retainReference(), large.retainReference()))
+    assert (small.get(), small.referenceCount(), large.referenceCount()) == (7, 1, 1)
+
+
+def test_a_scope_takes_any_iterable_of_classes():
+    with PointerScope({IntPointer}) as scope:
+        assert scope.forClasses() == [IntPointer]

@@ -63,6 +63,28 @@ def test_importing_tfptr_leaves_the_gil_off():
     assert FREE_THREADED == bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
+def test_counts_stay_right_while_other_threads_index_a_scope():
+    shared, bystander = [IntPointer()], IntPointer(1)
+
+    def own():
+        with PointerScope():
+            for _ in range(8):
+                shared[0] = pointer = IntPointer([1])
+            mine = IntPointer([2])
+            assert not mine.retainReference().releaseReference() and mine.referenceCount() == 1
+            shared[0] = IntPointer([1])
+        assert mine.isNull() and pointer.referenceCount() <= 1
+
+    def borrow():
+        pointer = shared[0].retainReference()
+        if not pointer.isNull():
+            time.sleep(0)
+            assert not pointer.isNull()
+            pointer.close()
+
+    race(own, borrow, bystander.referenceCount, tolerated=())
+
+
 def use_in_every_way(pointer, mark, way):
     count = len(pointer)
     if way == 0:

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import ref
 
 from tfptr.errors import ArgumentError, ArgumentTypeError
+from tfptr.pointers.arguments import is_iterable
 from tfptr.pointers.core import as_pointer
 from tfptr.pointers.lease import OWNED
 from tfptr.pointers.lifetime import CLOSED
 from tfptr.pointers.pointer import Pointer, as_pointer_class
 from tfptr.pointers.runtime import LOCK, lib
 from tfptr.pointers.watchers import (
+    INDEXING,
     current_runner,
     index_scopes,
     listening,
@@ -51,7 +53,7 @@ class PointerScope:
 
     def __init__(self, *classes: type[Pointer] | Iterable[type[Pointer]] | None) -> None:
         given: Any = classes or None
-        if len(classes) == 1 and (classes[0] is None or isinstance(classes[0], (list, tuple))):
+        if len(classes) == 1 and (classes[0] is None or is_iterable(classes[0])):
             given = classes[0]
         self._for_classes = None if given is None else [as_pointer_class(each) for each in given]
         self._classes = tuple(self._for_classes or ())
@@ -157,22 +159,23 @@ class PointerScope:
         if self._extended:
             self._extended = False
         else:
-            self._empty(lib.tfp_py_release)
+            self._empty(lib.tfp_py_close_unretained, lib.tfp_py_release)
         if not self._members and not self._recent:
             listening.discard(id(self))
             unindexed.pop(self._reference, None)
 
     def deallocate(self) -> None:
         """Closes every attached pointer whatever its count. The scope stays open."""
-        self._empty(lib.tfp_py_close)
+        self._empty(lib.tfp_py_close, lib.tfp_py_close)
 
-    def _empty(self, end_block: Any) -> None:
+    def _empty(self, end_recent: Any, end_member: Any) -> None:
+        """Recent pointers lack the scope's count, and others may retain them while this runs."""
         with LOCK:
             recent, self._recent = self._recent, []
         while recent:
             pointer = recent.pop()
             handle = pointer._handle
-            if handle and (outcome := end_block(handle)):
+            if handle and (outcome := end_recent(handle)):
                 if pointer._lease is not None or outcome != CLOSED:
                     pointer._finish_closing(handle, outcome)
         while self._members:
@@ -182,10 +185,14 @@ class PointerScope:
                 return
             self._leave(key)
             for _ in range(1 + self._repeats.pop(key, 0)):
-                pointer._end(end_block)
+                pointer._end(end_member)
 
     def _index(self) -> None:
         with LOCK:
+            # The scope's own thread may add more meanwhile, so its entry must go first. The
+            # stand-in keeps other threads from finding nothing to index and a count out of date.
+            unindexed[INDEXING] = None
+            unindexed.pop(self._reference, None)
             batch = self._recent[:]
             del self._recent[: len(batch)]
             for pointer in batch:
@@ -193,10 +200,7 @@ class PointerScope:
                     lib.tfp_py_retain(key)
                     self._members[key] = pointer
                     scopes_of[key] = scopes_of.get(key, ()) + self._only_here
-            # Only now, so that no other thread can find the index empty and a count out of date.
-            unindexed.pop(self._reference, None)
-            if self._recent:
-                unindexed[self._reference] = None
+            unindexed.pop(INDEXING, None)
 
     def _accepts(self, pointer: Pointer) -> bool:
         return not self._classes or isinstance(pointer, self._classes)

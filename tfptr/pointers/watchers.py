@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
+from tfptr.pointers.runtime import LOCK
+
 if TYPE_CHECKING:
     from collections.abc import Callable
 
@@ -28,7 +30,10 @@ scopes_of: dict[int, tuple[ref[PointerScope], ...]] = {}
 
 # Scopes with new pointers that are neither in `scopes_of` nor retained yet. Releasing one closes it
 # either way, and most see nothing else, so that work waits until something asks.
-unindexed: dict[ref[PointerScope], None] = {}
+unindexed: dict[Callable[[], PointerScope | None], None] = {}
+
+# Is in `unindexed` while a scope is being indexed, under the lock. It reads as a dead reference.
+INDEXING: Callable[[], None] = type(None)
 
 _modules = sys.modules
 
@@ -82,12 +87,11 @@ def index_scopes() -> None:
     """Brings `scopes_of`, every scope's members and their counts up to date."""
     if not unindexed:
         return
-    for reference in list(unindexed):
-        scope = reference()
-        if scope is None:
-            unindexed.pop(reference, None)
-        else:
+    with LOCK:
+        scopes = [reference() for reference in list(unindexed)]
+        for scope in filter(None, scopes):
             scope._index()
+    del scopes  # outside the lock, since a scope's last reference may free its pointers
 
 
 def leave_scopes(key: int) -> None:
