@@ -11,6 +11,8 @@ intptr_t tfp_py_vector_splice(uintptr_t vector, size_t element_size, size_t inde
                               const char *elements, size_t added);
 intptr_t tfp_py_vector_push(uintptr_t vector, uintptr_t word);
 
+/* Shows the storage to tracemalloc or, if the vector's own block is disowned, disowns it too. */
+void tfp_py_vector_account(uintptr_t vector);
 void tfp_py_vector_destroy(uintptr_t vector);
 
 /* cdef: end */

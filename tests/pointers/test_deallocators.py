@@ -258,3 +258,48 @@ def test_with_no_thread_to_be_had_the_caller_frees(monkeypatch):
     freed = Freed()
     BytePointer.adopt(foreign(1), 1, freed, background=True)
     assert len(freed) == 1
+
+
+def test_disowning_covers_what_an_object_owns_besides_its_header():
+    ledger = Ledger()
+    vector, buffer = tfptr.DeviceVector(1000), tfptr.TF_Buffer.newBufferFromString(bytes(1000))
+    attrs = tfptr.PaddingFIFOQueue.Shapes([[1] * 9]).Container("name")
+    for each in vector, buffer, attrs:
+        each.deallocate(False)
+    assert ledger.settled
+    vector.resize(9000)
+    assert ledger.settled and bytes(buffer) == bytes(1000) and attrs.shapes_().dims() == 9
+    for each in vector, buffer, attrs:
+        each.deallocate()
+    assert ledger.settled
+
+
+def test_c_code_can_free_the_data_of_a_disowned_buffer():
+    size = 16 << 20
+    buffer = tfptr.TF_Buffer.newBufferFromString(bytes(size))
+    data, _, deallocator = ffi.cast("void **", buffer.address())[0:3]
+    buffer.deallocate(False)
+    del buffer
+    Pointer.trimMemory()
+    before = tfptr.stats().system_bytes
+    ffi.cast("void (*)(void *, size_t)", deallocator)(data, size)
+    Pointer.trimMemory()
+    assert tfptr.stats().system_bytes <= before - size
+
+
+def test_every_adoption_of_a_buffer_leaves_its_data_to_the_adopting_deallocator():
+    freed = []
+    for _ in range(3):  # a deallocator that has been seen before takes a shorter path
+        with tfptr.TF_Buffer.adopt(foreign(24), 1, libc.free) as buffer:
+            buffer.data_deallocator(lambda data, length: freed.append(length))
+    assert freed == []
+
+
+def test_disowned_pointers_end_quietly_at_exit(run_python):
+    run_python("""
+        import tfptr
+        from tfptr.pointers import lease
+        lease.kept = [tfptr.IntPointer(1), tfptr.TF_Buffer.newBufferFromString(b"text")]
+        for each in lease.kept:
+            each.deallocate(False)
+    """)

@@ -212,6 +212,27 @@ class BufferMemory(Memory):
         heir.elements, heir.dropped = self.elements, self.dropped
         return heir
 
+    def _carried(self) -> dict[int, Memory]:
+        """By element, the data that tfptr has copied for it."""
+        self.linked_fields(self.elements.start, len(self.elements) * FIELDS.size)
+        return {
+            element: data
+            for element, (_, lease) in list(self.links.items())
+            if lease.kind is CARRIED and (data := lease.memory) is not None
+        }
+
+    def disown_parts(self) -> None:
+        super().disown_parts()
+        for data in self._carried().values():
+            if pin := data.keeper().pin:
+                lib.tfp_py_disown(pin)
+
+    def abandon(self) -> None:
+        super().abandon()
+        if not self._exiting():
+            for element in self._carried():  # unpinned, so that C's deallocator call frees it
+                _surrender(self.links.pop(element, None))
+
     def linked_fields(self, address: int, size: int) -> list[int]:
         first = max(0, address - self.elements.start) // FIELDS.size
         last = -((self.elements.start - address - size) // FIELDS.size)

@@ -37,6 +37,7 @@ _release = lib.tfp_py_release
 _close = lib.tfp_py_close
 CLOSED: int = lib.TFP_PY_CLOSED
 _new_object = object.__new__
+_new_plain_memory = PointerCore._new_memory
 
 # An address that keeps no memory alive; cffi's owning pointers are of subclasses.
 _BARE_ADDRESSES = (int, ffi.CData)
@@ -121,13 +122,20 @@ class PointerLifetime(PointerCore):
         """Closes the pointer whatever its count.
 
         `deallocate(False)` disowns it instead: it leaves the accounting, and dropping it no longer
-        frees it. Use that when C code takes the memory over.
+        frees it. Use that when C code takes the memory over. As in JavaCPP, call it on the owner:
+        on a cast it does nothing.
         """
         if deallocate is True or as_flag(deallocate, "the argument"):
             self._end(_close)
         elif self._handle:
-            self._share().annotate().disowned = True
-            lib.tfp_py_disown(self._handle)
+            self._disown()
+
+    def _disown(self) -> None:
+        lease = self._share()
+        lease.annotate().disowned = True
+        lib.tfp_py_disown(self._handle)
+        if (memory := lease.memory) is not None:
+            memory.disown_parts()
 
     @classmethod
     def adopt(
@@ -147,7 +155,8 @@ class PointerLifetime(PointerCore):
         or freed. If this call raises, the memory is still yours.
         """
         if type(count) is int and background is False and type(address) in _BARE_ADDRESSES:
-            if handle := _adopt_quickly(address, count * cls._size, deallocator):
+            is_plain = cls._new_memory is _new_plain_memory  # others expect a block of their own
+            if is_plain and (handle := _adopt_quickly(address, count * cls._size, deallocator)):
                 return _new_object(cls)._own(handle, count)
         start, known_size, parent = _adoptable(address)
         background = as_flag(background, "background")

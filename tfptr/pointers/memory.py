@@ -5,7 +5,7 @@ from __future__ import annotations
 from _thread import _local
 from gc import is_finalized
 from sys import is_finalizing, modules
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tfptr.pointers.runtime import LOCK, lib, without_gil
 
@@ -43,6 +43,7 @@ class Memory:
     _always_finalize = False
 
     # Class attributes, because module globals may be gone when the interpreter drops the last one.
+    _abandoned: ClassVar[list[Memory]] = []
     _collector_called = staticmethod(is_finalized)
     _exiting = staticmethod(is_finalizing)
     _package = modules[__package__]  # at exit it is cleared just before the modules in it
@@ -132,11 +133,17 @@ class Memory:
             finally:
                 del failure  # the traceback holds this frame
 
+    def disown_parts(self) -> None:
+        """Takes what belongs to these bytes, such as the text of a name, out of the accounting."""
+        for held, _ in list(self.links.values()):
+            if type(held) is tuple:  # a part's Memory and its pointer
+                held[1].deallocate(False)
+
     def abandon(self) -> None:
         """Gives the bytes, and all that they point to, to C code for good."""
         keeper = self.keeper()
         keeper.pin, keeper.finalizers = 0, ()
-        _abandoned.append(self)
+        self._abandoned.append(self)
 
     def neighbour(self) -> Memory:
         """For foreign bytes that these point to. It pins this one, whose deallocator may well free
@@ -164,8 +171,6 @@ def unless_exiting(free: Callable[[int], object], address: int) -> Callable[[], 
     exiting = is_finalizing
     return lambda: exiting() or free(address)
 
-
-_abandoned: list[Memory] = []
 
 # Stands in where bytes need no pin and hold no stored pointers. Nothing is ever added to it.
 UNPINNED = Memory()

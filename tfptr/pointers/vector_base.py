@@ -69,6 +69,13 @@ class Vector(Pointer):
             self.deallocate()
             raise
 
+    def _disown(self) -> None:
+        super()._disown()
+        memory = self._share().memory
+        if memory is not None and isinstance(memory.payload, Storage):
+            with LOCK:
+                lib.tfp_py_vector_account(self._share().start)
+
     def _storage(self) -> tuple[Storage, Memory]:
         storage, memory = payload_of(self, Storage)
         if storage.element_size != self._element_size:
