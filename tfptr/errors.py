@@ -5,6 +5,7 @@ __all__ = [
     "ArgumentTypeError",
     "BoundsError",
     "Error",
+    "MismatchError",
     "NullPointerError",
     "OutOfMemoryError",
     "RangeError",
@@ -30,6 +31,10 @@ class ArgumentError(Error, ValueError):
 
 class ArgumentTypeError(Error, TypeError):
     """An argument has a type that no overload takes."""
+
+
+class MismatchError(ArgumentTypeError, ArgumentError):
+    """An array has the wrong dtype. Libraries differ on which built-in that is, so it is both."""
 
 
 class RangeError(ArgumentError, OverflowError):

@@ -2,6 +2,7 @@
 
 #include "../framework/queue.h"
 #include "handles.h"
+#include "tracemalloc.h"
 
 enum { SIGNAL_CHECKS_PER_SECOND = 20, QUICK_OFFER_COMPONENTS = 16, NUMPY_C_CONTIGUOUS = 1 };
 
@@ -165,6 +166,7 @@ int64_t tfp_py_call_dequeue(tfp_py_call *call, int kind, int64_t count, int64_t 
     if (tfp__call_pad(&self->call, call->columns))
         return -TFP_OVERFLOW;
     call->data = call->columns->data;
+    tfp_py_track((intptr_t)call->data, call->columns->size);
     return (int64_t)call->columns->size;
 }
 
@@ -209,10 +211,11 @@ void tfp_py_call_free(tfp_py_call *call) {
 }
 
 void tfp_py_data_release(void *data) {
+    tfp_py_untrack((intptr_t)data);
     tfp_block_release(tfp_block_of(data));
 }
 
 void tfp_py_block_release(tfp_block *block, void *data) {
-    (void)data;
+    tfp_py_untrack((intptr_t)data);
     tfp_block_release(block);
 }

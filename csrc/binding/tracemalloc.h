@@ -13,6 +13,8 @@ enum { TFP_PY_TRACEMALLOC_DOMAIN = 7628400 }; /* "tfp" */
 
 /* The addresses of PyTraceMalloc_Track and PyTraceMalloc_Untrack. */
 void tfp_py_tracemalloc_connect(uintptr_t track, uintptr_t untrack);
+/* tfp_py_track, for Python. Whatever frees the bytes must untrack the key. */
+void tfp_py_tracemalloc_show(intptr_t key, size_t size);
 
 /* cdef: end */
 

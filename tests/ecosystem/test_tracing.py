@@ -1,3 +1,4 @@
+import copy
 import gc
 import json
 import sys
@@ -251,3 +252,60 @@ def test_assert_no_leaks_collects_cycles_and_lets_errors_through():
     makes_garbage()
     with pytest.raises(KeyError), assert_no_leaks():
         raise KeyError(IntPointer(1))
+
+
+def rows(trace):
+    return [(leak.kind, leak.pointers, leak.bytes, leak.held_by) for leak in trace.leaks()]
+
+
+def test_an_arena_that_was_busy_before_the_trace_is_traced():
+    with Arena() as arena:
+        for _ in range(3):
+            arena.allocate(FloatPointer, 4)
+        with tfptr.trace() as trace:
+            arena.allocate(FloatPointer, count=4)
+        assert [row[:3] for row in rows(trace)] == [("FloatPointer", 1, 16)]
+
+
+def test_the_report_has_the_bytes_that_the_accounting_has():
+    tracker = tfptr.TrackingAllocator(tfptr.cpu_allocator(), True)
+    before = tfptr.stats().live_bytes
+    with tfptr.trace() as trace:
+        vector, attrs = tfptr.DeviceVector(), tfptr.PaddingFIFOQueue.Shapes([[-1], [2] * 9])
+        raw = tracker.AllocateRaw(64, 1000)
+    vector.resize(500)
+    assert sum(leak.bytes for leak in trace.leaks()) == tfptr.stats().live_bytes - before > 5000
+    tracker.DeallocateRaw(raw)
+    del vector, attrs
+    assert trace.leaks() == []
+
+
+def test_a_copy_is_placed_at_the_line_that_asked_for_it():
+    original = IntPointer(1)
+    with tfptr.trace() as trace:
+        _kept, line = copy.copy(original), here()
+    assert [leak[:2] for leak in trace.leaks()] == [(__file__, line)]
+
+
+@pytest.mark.parametrize("allocator", [None, tfptr.cpu_allocator()], ids=["plain", "allocator"])
+def test_queue_batches_show_in_traces_and_in_tracemalloc(allocator):
+    def shown():
+        only_ours = tracemalloc.DomainFilter(True, tfptr.TRACEMALLOC_DOMAIN)
+        return sum(
+            each.size for each in tracemalloc.take_snapshot().filter_traces([only_ours]).traces
+        )
+
+    attrs = tfptr.PaddingFIFOQueue.Shapes([[-1]])
+    queue = tfptr.PaddingFIFOQueue(["int32"], attrs, allocator=allocator)
+    queue.enqueue_many([[7] * 100] * 3)
+    tracemalloc.start()
+    try:
+        with tfptr.trace() as trace:
+            part = queue.dequeue_many(2)[1]
+            queue.dequeue()
+        assert rows(trace) == [("queue batch", 1, 800, "open")] and shown() == 800
+        assert part.tolist() == [7] * 100 and part.flags.writeable
+        del part
+        assert trace.leaks() == [] and shown() == 0
+    finally:
+        tracemalloc.stop()

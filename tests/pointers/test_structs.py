@@ -263,3 +263,21 @@ def test_vectors_of_pairs_that_are_not_whole_words(name):
     vector.resize(40)
     vector[-1] = (7, 8)
     assert [vector[2], vector[3], vector[39]] == [(3, 6), (0, 0), (7, 8)]
+
+
+def test_what_ffi_new_made_has_a_known_size():
+    class Place(Struct, ctype=ffi.typeof("struct point")):
+        pass
+
+    place = Place(ffi.new("struct point *", [1, 2]))
+    assert (place.x(), place.y(), len(place)) == (1, 2.0, 1)
+    with pytest.raises(BoundsError):
+        IntPointer(ffi.new("int *")).capacity(2).get(1)
+
+
+def test_a_pair_takes_keywords_and_an_allocator():
+    base = tfptr.cpu_allocator()
+    tracker = tfptr.TrackingAllocator(base, True)
+    empty = tfptr.WrappedAllocator(allocator=tracker)
+    full = tfptr.WrappedAllocator(first=base, second=tracker, allocator=tracker)
+    assert (empty.first(), full.first(), tracker.GetSizes()[2]) == (None, base, 32)

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -174,6 +175,25 @@ def test_a_tracker_measures_the_feeds(graph, model):
     ] * 3
     with TensorHandle.from_array(x, allocator=wrapped):
         assert wrapped.second().GetSizes()[2] == 160
+
+
+def test_a_session_outlives_its_tracker(graph):
+    with tfptr.PointerScope():
+        session = tf.Session(graph, allocator=new_tracker())
+    with session:
+        assert session.run("y", {"x": [1.0]}).tolist() == [2.0]
+
+
+def test_handles_show_their_bytes_in_traces_and_in_tracemalloc():
+    x = np.ones(100_000, np.float32)
+    tracemalloc.start()
+    try:
+        with tfptr.trace() as trace, TensorHandle.from_array(x):
+            assert [leak.bytes for leak in trace.leaks()] == [x.nbytes]
+            shown = tracemalloc.get_traced_memory()[0]
+        assert shown - tracemalloc.get_traced_memory()[0] > 0.9 * x.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("size", [1000, 100_000])

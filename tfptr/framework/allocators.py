@@ -18,6 +18,7 @@ from tfptr.pointers.pointer import Pointer
 from tfptr.pointers.raw import is_unset
 from tfptr.pointers.runtime import address_of, ffi, lib
 from tfptr.pointers.structs import Pair
+from tfptr.pointers.watchers import tell_tracers
 
 if TYPE_CHECKING:
     from typing import SupportsIndex
@@ -96,7 +97,8 @@ class Allocator(Opaque):
     def AllocateRaw(self, alignment: SupportsIndex, num_bytes: SupportsIndex) -> BytePointer:
         """Uninitialised bytes at a power-of-two alignment, until `DeallocateRaw` or `close()`.
 
-        No scope takes them, and dropping the pointer does not free them while the allocator lives.
+        No scope takes them, and dropping the pointer does not free them while the allocator lives,
+        which for `cpu_allocator()` is for ever.
         """
         state, _held = self._state()
         boundary, size = as_integer(alignment, "the alignment"), as_count(num_bytes, "the size")
@@ -109,6 +111,7 @@ class Allocator(Opaque):
         lease = pointer._share()
         lease.annotate().on_close = (partial(_forget_raw, ref(state), lease.start),)
         state.raw[lease.start] = lease
+        tell_tracers(pointer)
         return pointer
 
     def DeallocateRaw(self, pointer: Pointer | int | None) -> None:

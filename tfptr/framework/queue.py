@@ -19,6 +19,8 @@ from tfptr.framework.shapes import compatible, describe
 from tfptr.pointers.allocation import reclaim, refusal
 from tfptr.pointers.arguments import LONG_MAX, as_flag, wrong_type
 from tfptr.pointers.runtime import LOCK, LONG_JOB, address_of, ffi, lib, without_gil
+from tfptr.pointers.tracing import traced_buffer
+from tfptr.pointers.watchers import tracers
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -266,6 +268,7 @@ class PaddingFIFOQueue:
     def batches(
         self,
         n: SupportsIndex,
+        *,
         timeout: float | None = None,
         with_lengths: bool = False,
         max_wait: float | None = None,
@@ -290,18 +293,21 @@ class PaddingFIFOQueue:
             size = _dequeue(call, kind, count, patience)
             if size < 0:
                 owners = []
-                return self._finish_dequeue(call, size, count, owners)
+                return self._finish_dequeue(call, size, 1 if kind == _BATCH else count, owners)
             data = _buffer(_gc(call.data, _release_data), size)
+            if tracers:
+                data = traced_buffer(data, "queue batch")
             return self._ndarray(_unpack(call.dims, self._ranks[kind]), self._dtype, data)
         except BaseException:
             lib.tfp_py_call_cancel(call, 1 if size >= 0 else len(owners))
             raise
 
-    def _finish_dequeue(self, call: Any, result: int, count: int, owners: list[Any]) -> Any:
+    def _finish_dequeue(self, call: Any, result: int, needed: int, owners: list[Any]) -> Any:
         while result == _WAITING:
             result = _wait(call)
         if result == -lib.TFP_TIMEOUT:
-            raise DeadlineExceededError(f"the timeout passed before the queue could give {count}")
+            wanted = "an element" if needed == 1 else f"{needed} elements"
+            raise DeadlineExceededError(f"the timeout passed before the queue could give {wanted}")
         if result == -lib.TFP_OUT_OF_RANGE:
             cause = self._ending.error
             why = "" if cause is None else f" because of {type(cause).__name__}"

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfptr.errors import ArgumentError, ArgumentTypeError, Error, RangeError
+from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError, RangeError
 from tfptr.pointers.allocation import NO_RECLAIM, obtain
 from tfptr.pointers.arguments import encode_text, is_integer, wrong_type
-from tfptr.pointers.foreign import MismatchError
 from tfptr.pointers.runtime import address_of, ffi, lib, read_bytes
+from tfptr.pointers.tracing import traced_buffer
+from tfptr.pointers.watchers import tracers
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -243,4 +244,6 @@ def read_columns(
 
 
 def _array_over(owner: Any, size: int, shape: Any, dtype: np.dtype[Any]) -> Array:
-    return np.ndarray(shape, dtype, ffi.buffer(owner, size))
+    lib.tfp_py_tracemalloc_show(address_of(owner), size)
+    buffer = ffi.buffer(owner, size)
+    return np.ndarray(shape, dtype, traced_buffer(buffer, "queue batch") if tracers else buffer)

@@ -14,7 +14,7 @@ from tfptr.pointers.core import COLD
 from tfptr.pointers.lease import WRAPPED, Lease
 from tfptr.pointers.memory import Memory, unless_exiting
 from tfptr.pointers.runtime import LOCK, LONG_JOB, lib, without_gil
-from tfptr.pointers.watchers import tell_tracers, tracers
+from tfptr.pointers.watchers import arenas, tell_tracers, tracers
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -113,8 +113,9 @@ class Arena:
         # The last class and count, their run's cells, the cycle, and blank pointers of that class.
         self._latest = _NOTHING_YET
         self._closed = False
+        arenas[id(self)] = self
 
-    def allocate(self, kind: type[P], count: SupportsIndex = 1, /) -> P:
+    def allocate(self, kind: type[P], count: SupportsIndex = 1) -> P:
         """`count` elements of a typed pointer or Struct class, valid until `reset` or `close`."""
         latest_kind, latest_count, addresses, cycle, blanks = self._latest
         if kind is latest_kind and count is latest_count:
@@ -153,6 +154,9 @@ class Arena:
         if tracers:
             tell_tracers(pointer)
         return pointer
+
+    def _leave_short_path(self) -> None:
+        self._latest = _NOTHING_YET
 
     def _current(self) -> tuple[_Cycle, Memory]:
         while True:

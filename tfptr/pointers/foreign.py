@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import TYPE_CHECKING, Any
 
-from tfptr.errors import ArgumentError, ArgumentTypeError, Error
+from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError
 from tfptr.pointers.arguments import as_integer, is_integer, wrong_type
 from tfptr.pointers.lease import WRAPPED, Lease
 from tfptr.pointers.memory import Memory
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _CTYPES_POINTERS = (ctypes.c_void_p, ctypes.c_char_p, ctypes._Pointer)
 _C_POINTERS = (ffi.CData, *_CTYPES_POINTERS)
+_FROM_FFI_NEW = type(ffi.new("char *"))
 _CTYPES_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _PYTHON_API: int = ctypes._FUNCFLAG_PYTHONAPI  # type: ignore[attr-defined]
 _DEALLOCATOR_WITH_GIL = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
@@ -33,7 +34,8 @@ def c_extent(value: Any) -> tuple[int, int | None]:
     if isinstance(value, ffi.CData):
         kind = ffi.typeof(value).kind
         if kind in ("pointer", "array", "function"):
-            size = ffi.sizeof(value) if kind == "array" else None
+            is_sized = kind == "array" or type(value) is _FROM_FFI_NEW
+            size = len(ffi.buffer(value)) if is_sized else None
             return int(ffi.cast("uintptr_t", value)), size
     elif isinstance(value, _CTYPES_POINTERS):
         return ctypes.c_void_p.from_buffer(value).value or 0, None
@@ -133,7 +135,3 @@ def wrap_buffer(view: memoryview, name: str, size: int, scalar: Scalar | None) -
         raise ArgumentError(f"{view.nbytes} bytes are not a whole number of {size}-byte elements")
     address = buffer_address(view) or id(view)  # an empty buffer may have no address
     return Lease(WRAPPED, Memory(0, view), address, address + view.nbytes, view.readonly)
-
-
-class MismatchError(ArgumentTypeError, ArgumentError):
-    """An array's dtype is not the pointer's; libraries differ on which built-in that is."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, overload
 
-from tfptr.errors import ArgumentError, ArgumentTypeError, ReadOnlyError
+from tfptr.errors import ArgumentError, ArgumentTypeError, MismatchError, ReadOnlyError
 from tfptr.pointers.arguments import (
     MISSING,
     as_integer,
@@ -15,7 +15,7 @@ from tfptr.pointers.arguments import (
 )
 from tfptr.pointers.arrays import ArrayPointer
 from tfptr.pointers.core import COLD, PointerCore
-from tfptr.pointers.foreign import MismatchError, buffer_address, buffer_of, holds, is_untyped
+from tfptr.pointers.foreign import buffer_address, buffer_of, holds, is_untyped
 from tfptr.pointers.runtime import ADDRESS_SPACE, LONG_JOB, lib, move_bytes, read_bytes, view_at
 from tfptr.pointers.watchers import announce, listening
 
@@ -103,7 +103,7 @@ class NumberPointer(ArrayPointer, Generic[T]):
             self._allocate(count, allocator, False)._write(data)
 
     @classmethod
-    def uninitialized(cls, count: SupportsIndex, /, *, allocator: object = None) -> Self:
+    def uninitialized(cls, count: SupportsIndex, *, allocator: object = None) -> Self:
         """`count` elements that hold whatever was there before, 64-byte aligned."""
         pointer = _new_object(cls)
         is_plain = type(count) is int and allocator is None and 0 <= count < 1 << 48

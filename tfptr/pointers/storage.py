@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 STALE = "its vector has moved, shrunk or been closed"
 
-_BEGIN_AND_END = Struct("PP")
+_HEADER = Struct("PPP")
 _push = lib.tfp_py_vector_push
 
 
@@ -48,6 +48,9 @@ class _WordLinks:
                 self._links.extend([None] * (index + 1 - len(self._links)))
                 self._links[index] = link
 
+    def values(self) -> list[Link]:
+        return [link for link in list(self._links) if link]
+
     def __contains__(self, field: int) -> bool:
         return self.get(field) is not None
 
@@ -73,6 +76,11 @@ class Storage:
         self.begin = self.size = 0
         self.generation = 0  # changes when references to elements go stale
         self.links: list[Link | None] = []  # one for each word; missing ones at the end are None
+
+    def own_bytes(self) -> int:
+        """The size of the storage, used or not."""
+        begin, _, storage_end = _HEADER.unpack_from(ADDRESS_SPACE, self._header)
+        return int(storage_end - begin)
 
     def invalidate(self) -> object:
         """Ends every reference to an element. Drop the result outside the lock."""
@@ -144,7 +152,7 @@ class Storage:
 
     def _reread(self) -> object:
         """Ctrl-C can land between C's change and our record of it, when `begin` has been freed."""
-        self.begin, end = _BEGIN_AND_END.unpack_from(ADDRESS_SPACE, self._header)
+        self.begin, end, _ = _HEADER.unpack_from(ADDRESS_SPACE, self._header)
         self.size = (end - self.begin) // self.element_size
         return self.invalidate()
 

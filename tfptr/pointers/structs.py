@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 from _cffi_backend import new_array_type, new_pointer_type
 
-from tfptr.errors import ArgumentError, ArgumentTypeError
+from tfptr.errors import ArgumentError, ArgumentTypeError, MismatchError
 from tfptr.pointers import fields as access
 from tfptr.pointers.arguments import MISSING, as_list, is_integer, wrong_type
 from tfptr.pointers.arrays import ArrayPointer
 from tfptr.pointers.c_types import as_ctype, pointer_class_for, scalar_for
-from tfptr.pointers.foreign import MismatchError, wrap_buffer
+from tfptr.pointers.foreign import wrap_buffer
 from tfptr.pointers.functions import FunctionPointer
 from tfptr.pointers.pointer import Pointer, as_pointer_class
 from tfptr.pointers.runtime import ffi as runtime_ffi
@@ -164,13 +164,15 @@ class Pair(Struct):
         if cls._ctype is not None and list(cls._accesses) != ["first", "second"]:
             raise ArgumentError(f"a Pair's fields must be first and second, not {[*cls._accesses]}")
 
-    def __init__(self, first: object = MISSING, second: object = MISSING, /) -> None:
+    def __init__(
+        self, first: object = MISSING, second: object = MISSING, *, allocator: object = None
+    ) -> None:
         if second is MISSING:
-            super().__init__(first)
+            super().__init__(first, allocator=allocator)
         else:
             self._check_declared()
             staged = self._scratch()._set_both(first, second)
-            self._allocate(1)._copy_from(staged, self._size)
+            self._allocate(1, allocator)._copy_from(staged, self._size)
 
     @classmethod
     def _offset_of(cls, name: str) -> int:

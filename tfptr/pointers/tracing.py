@@ -11,11 +11,15 @@ from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from tfptr.errors import ArgumentError
-from tfptr.pointers.lease import CARRIED, MALLOC, Lease
-from tfptr.pointers.runtime import LOCK, lib
-from tfptr.pointers.watchers import listening, tracers
+from tfptr.pointers.core import PointerCore
+from tfptr.pointers.lease import CARRIED, MALLOC, WRAPPED, Lease, pinned_buffer
+from tfptr.pointers.memory import Memory
+from tfptr.pointers.runtime import LOCK, address_of, ffi, lib
+from tfptr.pointers.watchers import arenas, listening, tell_tracers, tracers
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from typing_extensions import Self
 
     from tfptr.pointers.trace_report import Leak
@@ -36,18 +40,40 @@ def _calling_line() -> tuple[str, int]:
     frame = sys._getframe(1)
     while frame.f_back and (
         frame.f_code.co_filename.startswith(_PACKAGE)
-        or frame.f_globals.get("__name__") == "contextlib"
+        or frame.f_globals.get("__name__") in ("contextlib", "copy")
     ):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def _size_of(pointer: Any, lease: Lease) -> int:
-    """The pointer's own bytes, and those that it was born owning, such as a buffer's data."""
-    memory = lease.memory
-    links = list(memory.links.values()) if memory is not None and lease.handle else []
-    carried = sum(link[1].end - link[1].start for link in links if link[1].kind is CARRIED)
-    return lease.end - lease.start + carried
+def _size_of(lease: Lease) -> int:
+    """A pointer's own bytes, and those that belong to it: a buffer's data, a vector's storage."""
+    size, memory = lease.end - lease.start, lease.memory
+    if memory is None or not lease.handle:
+        return size
+    for held, target in list(memory.links.values()):
+        if type(held) is tuple:  # a part's Memory and its pointer
+            size += _size_of(held[1]._share())
+        elif target.kind is CARRIED:
+            size += target.end - target.start
+    own_bytes: Callable[[], int] = getattr(memory.payload, "own_bytes", int)
+    return size + own_bytes()
+
+
+class _Labelled(PointerCore):
+    """Stands for memory that the user gets with no pointer."""
+
+    label: str
+
+
+def traced_buffer(buffer: Any, label: str) -> Any:
+    """The same bytes, which running traces list under `label` for as long as the result lives."""
+    address = address_of(ffi.from_buffer(buffer))
+    lease = Lease(WRAPPED, Memory(0, buffer), address, address + len(buffer))
+    pointer = _Labelled._over(lease, address)
+    pointer.label = label
+    tell_tracers(pointer)
+    return pinned_buffer(Memory(0, pointer), address, len(buffer))
 
 
 class Allocation:
@@ -57,8 +83,8 @@ class Allocation:
 
     def __init__(self, pointer: Any, lease: Lease) -> None:
         self.file, self.line = _calling_line()
-        self.kind = type(pointer).__qualname__
-        self.size = _size_of(pointer, lease)
+        self.kind = pointer.label if type(pointer) is _Labelled else type(pointer).__qualname__
+        self.size = _size_of(lease)
         self.lease = ref(lease)
         self.needs_free = lease.kind is MALLOC
         self.closed = False
@@ -98,6 +124,9 @@ class Trace:
             raise ArgumentError("this trace is already running; make another to nest them")
         tracers.append(self._record)
         listening.add(id(self))
+        for reference in arenas.valuerefs():
+            if (arena := reference()) is not None:
+                arena._leave_short_path()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -128,6 +157,18 @@ class Trace:
             else:
                 self._sample(-allocation.size, -1)
 
+    def _measure_again(self) -> None:
+        """Vectors grow, and structs are given parts, after they are recorded."""
+        for group in list(self._allocations.values()):
+            allocation = group[0]  # an arena's many keep their sizes
+            lease = allocation.lease()
+            if lease is not None and (_held := lease.memory) is not None:
+                size = _size_of(lease)
+                with LOCK:
+                    growth, allocation.size = size - allocation.size, size
+                if growth:
+                    self._sample(growth, 0)
+
     def _sample(self, size: int, count: int) -> None:
         with LOCK:
             self._bytes += size
@@ -140,6 +181,7 @@ class Trace:
         """What is still allocated, grouped by line, class and holder; the most bytes first."""
         from tfptr.pointers.trace_report import leaks
 
+        self._measure_again()
         return leaks(dict(self._allocations), list(self._never_freed))
 
     def report(self) -> str:
@@ -152,6 +194,7 @@ class Trace:
         """Writes the traced bytes and count over time as Trace Event JSON, which Perfetto opens."""
         from tfptr.pointers.trace_report import write_events
 
+        self._measure_again()
         write_events(path, list(self._samples))
 
 

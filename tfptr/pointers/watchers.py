@@ -6,13 +6,14 @@ import sys
 from _thread import _local
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
-from weakref import ref
+from weakref import WeakValueDictionary, ref
 
 from tfptr.pointers.runtime import LOCK
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from tfptr.pointers.arena import Arena
     from tfptr.pointers.scope import PointerScope
 
 # The ids of running traces, and of scopes that are open or hold pointers. While it is empty,
@@ -21,6 +22,9 @@ listening: set[int] = set()
 
 # One for each running trace, called with each new owner.
 tracers: list[Callable[[Any], None]] = []
+
+# By id. An arena's short path tells no tracer, so a trace that starts must close it.
+arenas: WeakValueDictionary[int, Arena] = WeakValueDictionary()
 
 # Innermost first. A task or thread that inherits the context also inherits scopes not its own.
 scope_stack: ContextVar[tuple[PointerScope, ...]] = ContextVar("tfptr_scopes", default=())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy
@@ -14,7 +15,7 @@ from tfptr.pointers.allocation import native_allocator
 from tfptr.pointers.arguments import as_flag, wrong_type
 from tfptr.pointers.byte_pointer import BytePointer
 from tfptr.pointers.pointer import Pointer
-from tfptr.pointers.runtime import ffi, lib, without_gil
+from tfptr.pointers.runtime import WORD, ffi, lib, without_gil
 from tfptr.tf.conversion import as_array, is_plain
 from tfptr.tf.dtypes import BY_CODE, STRING, DType, as_dtype
 from tfptr.tf.errors import UnsupportedError
@@ -75,6 +76,10 @@ class Handle(Owner, EagerTensor):
     def device(self) -> str:
         return text(self._ask(api().TFE_TensorHandleDeviceName))
 
+    def own_bytes(self) -> int:
+        """What a trace shows. Strings and resources count as one pointer each."""
+        return prod(self.shape) * (self.type.numpy.itemsize if self.type.has_array else WORD.size)
+
     def array(self, copy: bool) -> NDArray[Any]:
         if not self.type.has_array:
             raise UnsupportedError(f"a {self.type.name} tensor has no NumPy form")
@@ -115,8 +120,9 @@ def from_array(kind: type[H], value: Any, dtype: Any, copy: object, allocator: o
     wanted = None if dtype is None else as_dtype(dtype)
     made = ffi.new("tfp_py_tf_handle *")
     if as_flag(copy, "copy"):
-        _copy(*as_array(value, wanted, "the array"), allocator, made)
+        size = _copy(*as_array(value, wanted, "the array"), allocator, made)
         handle: H = wrap(made, kind)
+        lib.tfp_py_tracemalloc_show(handle._handle, size)
     else:
         _share(value, wanted, allocator, made)
         handle = wrap(made, kind)
@@ -150,12 +156,13 @@ def from_pointer(
     return from_array(kind, array, dtype, copy, allocator)
 
 
-def _copy(array: NDArray[Any], dtype: DType, allocator: object, made: Any) -> None:
+def _copy(array: NDArray[Any], dtype: DType, allocator: object, made: Any) -> int:
     request = Request()
     request.add_array(array, dtype)
     data, (native, _held) = b"".join(request.parts), native_allocator(allocator)
     if outcome := _new_handle(data, native, made):
         settle(outcome, request.size, lambda: _new_handle(data, native, made))
+    return request.size
 
 
 def _share(value: Any, wanted: DType | None, allocator: object, made: Any) -> None:
@@ -167,7 +174,8 @@ def _share(value: Any, wanted: DType | None, allocator: object, made: Any) -> No
     if dtype is STRING:
         raise _cannot_share("TensorFlow keeps strings in a form of its own")
     if not array.size:
-        return _copy(array, dtype, None, made)
+        _copy(array, dtype, None, made)
+        return
     address = array.ctypes.data
     if address != numpy.asarray(value).ctypes.data:
         raise _cannot_share(f"it would have to be converted to native {dtype.name}")
@@ -181,7 +189,7 @@ def _share(value: Any, wanted: DType | None, allocator: object, made: Any) -> No
     if not array.flags.writeable:
         raise _cannot_share("it is read-only, and ops such as InplaceAdd write to their input")
     request = head(lib.TFP_PY_TF_COPY, dtype, array.shape, array.nbytes, address)
-    return settle(lib.tfp_py_tf_share(request, mailbox.lend(array), made))
+    settle(lib.tfp_py_tf_share(request, mailbox.lend(array), made))
 
 
 def _cannot_share(reason: str) -> ArgumentError:

@@ -61,8 +61,8 @@ class Settings:
         self.target = c_text(target, "the target")
         if target and not target.startswith("grpc://"):
             raise ArgumentError(f"the target must be '' or 'grpc://host:port', not {target!r}")
-        self.timeout, self.allocator = as_timeout(timeout), allocator
-        native_allocator(allocator)
+        self.timeout = as_timeout(timeout)
+        self.allocator = None if allocator is None else native_allocator(allocator)
 
         given = b"" if config is None else protos.serialized(config, "the config")
         proto = protos.parse("ConfigProto", given)

@@ -224,9 +224,8 @@ class Plan:
         buffer = self._options
         if timeout is not None or options is not None:
             buffer = run_options(self._in_calling_thread, timeout, options)
-        source, held = native_allocator(
-            self._session.settings.allocator if allocator is None else allocator
-        )
+        default = self._session.settings.allocator if allocator is None else None
+        source, held = default or native_allocator(allocator)
         out, pin = (_NULL, None) if metadata is None else protos.out_buffer(metadata, "metadata")
         request.held += buffer, held, pin
         arguments = b"".join(request.parts), source, buffer.pointer, out
