@@ -55,6 +55,8 @@ def refusal(status: int, size: int) -> OutOfMemoryError:
             f"the process uses {lib.tfp_physical_bytes()} bytes, {held}, "
             f"and max_physical_bytes allows {lib.tfp_max_physical_bytes()}"
         )
+    elif size > MAX_SIZE:
+        cause = f"one allocation has at most 2**56; {held}"
     else:
         cause = f"the system refused; {held}"
     return OutOfMemoryError(f"cannot allocate {size} bytes: {cause}")

@@ -84,7 +84,7 @@ def from_numpy(dtype: numpy.dtype[Any]) -> DType:
 
 
 def as_dtype(value: Any) -> DType:
-    """A type as users name one: NumPy's way, by TensorFlow's name or code, or as a `tf.DType`."""
+    """A type as users name one: NumPy's way, or TensorFlow's name, code or `tensorflow.DType`."""
     if isinstance(value, DType):
         return value
     if isinstance(value, str) and value in BY_NAME:

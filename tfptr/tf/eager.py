@@ -118,7 +118,7 @@ def _existing(value: object) -> ops.Operand | None:
 
 
 def execute(op: str, /, *inputs: Any, **attrs: Any) -> Any:
-    """Runs one of TensorFlow's ops, named as in `tf.raw_ops`: `execute("AddV2", a, b)`.
+    """Runs one of TensorFlow's ops, named as in `tensorflow.raw_ops`: `execute("AddV2", a, b)`.
 
     Inputs are TensorHandles, arrays, numbers, strings or lists, by position or by name; one that is
     a list of tensors is given as a list. Other keywords are attributes, and those that the inputs

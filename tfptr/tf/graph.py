@@ -126,7 +126,7 @@ class Graph(Uncopyable):
         attrs: Mapping[str, Any] | None = None,
         **more_attrs: Any,
     ) -> TF_Operation:
-        """Adds an op, named as in `tf.raw_ops`: `graph.add_operation("AddV2", x, 1.0, name="y")`.
+        """Adds any op of `tensorflow.raw_ops`: `graph.add_operation("AddV2", x, 1.0, name="y")`.
 
         Inputs are TF_Outputs, operations with one output, or values, which become constants; a str
         is a value, so write `graph["x:0"]` for a tensor. Other keywords are attributes, as for

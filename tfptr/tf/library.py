@@ -22,7 +22,7 @@ _SETTING = "TFPTR_TENSORFLOW_LIBRARY"
 _WHEEL_FILE = "libtensorflow_cc.so.2"
 _FILES = (_WHEEL_FILE, "libtensorflow.so.2", "libtensorflow.so")
 _ADVICE = (
-    "install it with `pip install 'tfptr[tensorflow]'` (or tensorflow-cpu, or tensorflow), "
+    "run `pip install tensorflow-cpu` (or tensorflow; the extra tfptr[tensorflow] brings it), "
     f"or set {_SETTING} to the path of {_WHEEL_FILE}"
 )
 

@@ -43,7 +43,8 @@ class Session(Uncopyable):
     target             "grpc://host:port" for a TensorFlow server; by default, this process
     inter_op_threads   the threads that run ops side by side: -1 is the calling thread, and 0 is
                        TensorFlow's shared pool. By default the calling thread, but the pool for
-                       a run with a timeout and one that uses queues or loops.
+                       a run with a timeout and one that uses queues or loops. An explicit -1
+                       gives way only to a timeout.
     intra_op_threads   the threads that one op may use; the process's first session decides
     cpu_devices        how many CPU devices there are
     timeout            seconds, for each run that has no timeout of its own
