@@ -319,3 +319,10 @@ def test_copied_texts_live_as_long_as_they_are_stored():
     assert ledger.change() == (12, 2, 0, 0)
     table[0] = None
     assert ledger.change() == (8, 1, 0, 0)
+
+
+def test_get_pointer_keeps_a_negative_position_where_javacpp_does():
+    pointer = IntPointer([1, 2, 3]).position(-1)
+    assert (pointer.getPointer(2).position(), pointer.getPointer(2).get()) == (-1, 2)
+    assert pointer.getPointer(IntPointer, 2).position() == 0
+    assert tfptr.Pointer(pointer).getPointer(2).position() == 0

@@ -109,18 +109,24 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
     def getPointer(self, first: Any = 0, index: SupportsIndex = 0, /) -> Any:
         """A cast whose address is `index` elements on. Given a class, it is of that class, with
         the position, limit and capacity converted to its elements."""
-        if type(first) is int and 0 <= first <= self._limit <= self._capacity:
+        if (
+            type(first) is int
+            and 0 <= first <= self._limit <= self._capacity
+            and self._position >= 0
+        ):
             lease = self._share()  # `offsetAddress`, spelled out for the usual case
             address = self._address and (self._address + first * self._size or -1)
             moved = self._over(lease, address, self._capacity - first)
-            moved._position, moved._limit = max(0, self._position), self._limit - first
+            moved._position, moved._limit = self._position, self._limit - first
             return moved
         if isinstance(first, type):
             kind = as_concrete_class(first)
         else:
             kind, index = type(self), first
         pointer = kind._over(self._share(), self._address, self._capacity)
-        pointer._position, pointer._limit = max(0, self._position), self._limit
+        pointer._position, pointer._limit = self._position, self._limit
+        if kind is first or kind is Pointer:  # JavaCPP's subclasses override only the other form
+            pointer._position = max(0, self._position)
         if kind is not type(self):
             size, new_size = self._size, kind._size
             pointer._position = pointer._position * size // new_size
