@@ -24,7 +24,7 @@ def hardest_goals(found: list[Comparison]) -> list[Comparison]:
 
 
 def draw(bars: list[Comparison]) -> Figure:
-    figure = Figure(figsize=(10, 0.8 + 0.23 * len(bars)), layout="constrained")
+    figure = Figure(figsize=(11, 0.8 + 0.23 * len(bars)), layout="constrained")
     axes = figure.subplots()
     ratios = [bar.ratio for bar in bars]
     for place, bar in enumerate(bars):
@@ -33,9 +33,11 @@ def draw(bars: list[Comparison]) -> Figure:
         axes.text(
             max(bar.ratio, 1) * 1.1, place, f"{ratio}x {bar.peer}".replace("`", ""), va="center"
         )
-    axes.set_yticks(range(len(bars)), [bar.work.replace("`", "") for bar in bars])
+    axes.set_yticks(
+        range(len(bars)), [f"{bar.section}: {bar.work}".replace("`", "") for bar in bars]
+    )
     axes.set(xscale="log", xlim=(min(ratios) / 1.3, max(ratios) * 15), ylim=(len(bars), -1))
-    axes.set_xlabel("times faster or smaller than the peer; left of the line, tfptr loses")
+    axes.set_xlabel("times faster or smaller than the peer, for the rows that have a goal")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right", "left"]].set_visible(False)
