@@ -28,6 +28,10 @@ build/pythons/%t:
 build/pythons/%:
 	micromamba create --yes --quiet --prefix $(abspath $@) -c conda-forge python=$*
 
+# These watch resident memory, which ASan's quarantine of freed blocks makes grow.
+RSS_TESTS := test_memory.py::test_memory_is_flat test_memory.py::test_long_strings \
+    test_process.py::test_the_example_serves_with_flat_memory
+
 # Builds in a copy of the tree, since an instrumented extension loads only under the preload.
 test-asan: $(VENV)/.dev
 	rm -rf build/asan && mkdir -p build/asan
@@ -36,7 +40,8 @@ test-asan: $(VENV)/.dev
 	cd build/asan && PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	    LD_PRELOAD="$(foreach name,libasan.so libstdc++.so.6,$(shell $(CC) -print-file-name=$(name)))" \
 	    $(abspath $(PY)) -m pytest -q $(ARGS) --ignore=tests/c --ignore=tests/fuzz \
-	    --ignore=tests/test_docs.py --ignore=tests/ecosystem/test_package.py
+	    --ignore=tests/test_docs.py --ignore=tests/ecosystem/test_package.py \
+	    $(addprefix --deselect=tests/tf/,$(RSS_TESTS))
 
 coverage: $(VENV)/.dev $(VENV)/.built
 	$(PY) -m coverage erase
