@@ -272,11 +272,11 @@ def test_the_report_has_the_bytes_that_the_accounting_has():
     before = tfptr.stats().live_bytes
     with tfptr.trace() as trace:
         vector, attrs = tfptr.DeviceVector(), tfptr.PaddingFIFOQueue.Shapes([[-1], [2] * 9])
-        raw = tracker.AllocateRaw(64, 1000)
+        raw, texts = tracker.AllocateRaw(64, 1000), PointerPointer(["a", "bc"])
     vector.resize(500)
     assert sum(leak.bytes for leak in trace.leaks()) == tfptr.stats().live_bytes - before > 5000
     tracker.DeallocateRaw(raw)
-    del vector, attrs
+    del vector, attrs, texts
     assert trace.leaks() == []
 
 

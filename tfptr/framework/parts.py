@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tfptr.pointers import links
+from tfptr.pointers.memory import Part
 from tfptr.pointers.runtime import WORD
 
 if TYPE_CHECKING:
@@ -13,9 +14,9 @@ if TYPE_CHECKING:
 
 
 def stored_part(part: Pointer) -> tuple[int, Link]:
-    """What a field gets for `part`. The link keeps it open, and does not only pin it."""
+    """The address and the link that a field gets for `part`."""
     lease, memory = part._held()
-    return lease.start, ((memory, part), lease.link(memory)[1])
+    return lease.start, (Part(memory, part), lease.link(memory)[1])
 
 
 def store_part(holder: Pointer, offset: int, part: Pointer) -> None:

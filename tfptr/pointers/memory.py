@@ -30,6 +30,15 @@ class _Nesting(_local):
 _nesting = _Nesting()
 
 
+class Part:
+    """What a link holds to keep open, and not only pin, memory that belongs to its struct."""
+
+    __slots__ = ("memory", "pointer")
+
+    def __init__(self, memory: Memory, pointer: Any) -> None:
+        self.memory, self.pointer = memory, pointer
+
+
 class Memory:
     """Keeps some bytes valid for as long as anything refers to it.
 
@@ -136,8 +145,8 @@ class Memory:
     def disown_parts(self) -> None:
         """Takes what belongs to these bytes, such as the text of a name, out of the accounting."""
         for held, _ in list(self.links.values()):
-            if type(held) is tuple:  # a part's Memory and its pointer
-                held[1].deallocate(False)
+            if type(held) is Part:
+                held.pointer.deallocate(False)
 
     def abandon(self) -> None:
         """Gives the bytes, and all that they point to, to C code for good."""

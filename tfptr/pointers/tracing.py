@@ -13,7 +13,7 @@ from weakref import ref
 from tfptr.errors import ArgumentError
 from tfptr.pointers.core import PointerCore
 from tfptr.pointers.lease import CARRIED, MALLOC, WRAPPED, Lease, pinned_buffer
-from tfptr.pointers.memory import Memory
+from tfptr.pointers.memory import Memory, Part
 from tfptr.pointers.runtime import LOCK, address_of, ffi, lib
 from tfptr.pointers.watchers import arenas, listening, tell_tracers, tracers
 
@@ -52,8 +52,8 @@ def _size_of(lease: Lease) -> int:
     if memory is None or not lease.handle:
         return size
     for held, target in list(memory.links.values()):
-        if type(held) is tuple:  # a part's Memory and its pointer
-            size += _size_of(held[1]._share())
+        if type(held) is Part:
+            size += _size_of(held.pointer._share())
         elif target.kind is CARRIED:
             size += target.end - target.start
     own_bytes: Callable[[], int] = getattr(memory.payload, "own_bytes", int)
