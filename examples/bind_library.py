@@ -16,6 +16,7 @@ from tfptr import BytePointer, Field, FunctionPointer, LongPointer, Pointer, Poi
 
 ffi = FFI()
 ffi.cdef("""
+    typedef struct sqlite3 sqlite3;
     typedef struct sqlite3_vfs {  /* only its leading fields */
         int iVersion, szOsFile, mxPathname;
         struct sqlite3_vfs *pNext;
@@ -23,11 +24,11 @@ ffi.cdef("""
     } sqlite3_vfs;
 
     sqlite3_vfs *sqlite3_vfs_find(const char *name);
-    int sqlite3_open(const char *path, void **db);
-    int sqlite3_close_v2(void *db);
-    int sqlite3_exec(void *db, const char *sql, int (*row)(void *, int, char **, char **),
-                     void *context, void **error);
-    unsigned char *sqlite3_serialize(void *db, const char *schema, int64_t *size, unsigned flags);
+    int sqlite3_open(const char *path, sqlite3 **db);
+    int sqlite3_close_v2(sqlite3 *db);
+    int sqlite3_exec(sqlite3 *db, const char *sql, int (*row)(void *, int, char **, char **),
+                     void *context, char **error);
+    unsigned char *sqlite3_serialize(sqlite3 *db, const char *schema, int64_t *size, unsigned how);
     void sqlite3_free(void *memory);
     int64_t sqlite3_memory_used(void);
 """)

@@ -303,3 +303,11 @@ def test_disowned_pointers_end_quietly_at_exit(run_python):
         for each in lease.kept:
             each.deallocate(False)
     """)
+
+
+def test_free_is_refused_for_memory_that_its_python_object_frees():
+    for owner in ffi.new("int[4]"), ffi.new("int *"), (ctypes.c_int * 4)():
+        for free in libc.free, ctypes_libc.free:
+            with pytest.raises(ArgumentError, match="frees its own memory"):
+                IntPointer.adopt(owner, 1, free)
+        assert IntPointer.adopt(owner, 1).get() == 0

@@ -281,3 +281,11 @@ def test_a_pair_takes_keywords_and_an_allocator():
     empty = tfptr.WrappedAllocator(allocator=tracker)
     full = tfptr.WrappedAllocator(first=base, second=tracker, allocator=tracker)
     assert (empty.first(), full.first(), tracker.GetSizes()[2]) == (None, base, 32)
+
+
+def test_a_pointer_pointer_fits_any_out_parameter():
+    library = cffi.FFI()
+    library.cdef("long strtol(const char *, char **, int);")
+    text, end = BytePointer("12x"), tfptr.PointerPointer(1)
+    assert library.dlopen(None).strtol(text.cdata, end.cdata, 10) == 12
+    assert end.get().address() == text.address() + 2

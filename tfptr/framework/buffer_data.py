@@ -15,7 +15,7 @@ from tfptr.errors import ArgumentError, ArgumentTypeError
 from tfptr.pointers import links, mailbox
 from tfptr.pointers.arguments import as_count, as_long
 from tfptr.pointers.core import as_pointer, checked_end
-from tfptr.pointers.foreign import keep_library
+from tfptr.pointers.foreign import LIBC_FREE, keep_library
 from tfptr.pointers.functions import Code, FunctionPointer
 from tfptr.pointers.lease import ADOPTED, CARRIED, FOREIGN, MALLOC, TAKEN, Lease
 from tfptr.pointers.memory import Memory
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 FIELDS = Struct("PNP")
 _DEALLOCATOR_OFFSET = 2 * WORD.size
 _RUNTIME_FREE = lib.tfp_py_buffer_deallocator()
-_LIBC_FREE = lib.tfp_py_libc_free()
 _FREED = "its buffer's deallocator has been run on it"
 _PUT_BY_C = object()  # the payload of foreign data that only its buffer knew of
 
@@ -129,7 +128,7 @@ def release_data(
         return retire(data, memory, run_last, _FREED)
     # The data has an owner that will free it. A function that the user chose is told; one that is
     # known to free, or that came with other data, would corrupt a heap.
-    if code is None or entry == _LIBC_FREE or memory.payload is _PUT_BY_C:
+    if code is None or entry == LIBC_FREE or memory.payload is _PUT_BY_C:
         return False
     run(data)
     return True

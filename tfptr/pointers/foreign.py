@@ -22,6 +22,8 @@ _CTYPES_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _PYTHON_API: int = ctypes._FUNCFLAG_PYTHONAPI  # type: ignore[attr-defined]
 _DEALLOCATOR_WITH_GIL = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
+LIBC_FREE: int = lib.tfp_py_libc_free()
+
 _kept: set[int] = set()
 
 
@@ -44,6 +46,13 @@ def c_extent(value: Any) -> tuple[int, int | None]:
     elif is_integer(value):
         return as_integer(value, "the address"), None
     raise wrong_type("the address", "an integer, or a cffi or ctypes pointer", value)
+
+
+def is_python_owned(value: object) -> bool:
+    """True of the cffi and ctypes objects that free their own memory."""
+    return type(value) is _FROM_FFI_NEW or (
+        isinstance(value, ctypes.Array) and bool(value._b_needsfree_)
+    )
 
 
 def c_function(value: Any) -> tuple[int, int | None] | None:

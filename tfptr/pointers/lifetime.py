@@ -18,7 +18,15 @@ from tfptr.pointers.deallocators import (
     _CountingDeallocator,
     detach_cast,
 )
-from tfptr.pointers.foreign import c_extent, c_function, call_deallocator, keep_library, needs_gil
+from tfptr.pointers.foreign import (
+    LIBC_FREE,
+    c_extent,
+    c_function,
+    call_deallocator,
+    is_python_owned,
+    keep_library,
+    needs_gil,
+)
 from tfptr.pointers.lease import ADOPTED, OWNED, TAKEN, UNCLAIMED, WRAPPED, Lease
 from tfptr.pointers.memory import Memory, unpin_slowly
 from tfptr.pointers.raw import allowed_to_free, retire
@@ -177,6 +185,8 @@ class PointerLifetime(PointerCore):
         if source is not None and source[0].kind not in UNCLAIMED:
             raise ArgumentError("this memory already has an owner, which will free it")
         function, finalizer = _deallocation(deallocator, start)
+        if function == LIBC_FREE and is_python_owned(address):
+            raise ArgumentError("this object frees its own memory; adopt it with no deallocator")
         c_frees = function if source is None else 0
         if source is not None:
             # The source's casts and views are still about: it must end, and they must go, first.

@@ -90,6 +90,10 @@ class PointerPointer(ArrayPointer):
             entries = [_entry(value) for value in as_list(source, "the argument")]
         self._allocate(len(entries), allocator)._store_all(range(len(entries)), entries)
 
+    @classmethod
+    def _c_types(cls) -> tuple[Any, Any]:
+        return Pointer._c_types()  # cffi converts `void *` to any `T **`, and `void **` to none
+
     def _store_all(self, indices: range, entries: list[tuple[int, Link | None]]) -> Self:
         low, high = sorted((indices[0], indices[-1])) if indices else (0, -1)
         start, memory = self._shared_access(low * WORD.size, (high - low + 1) * WORD.size, True)

@@ -126,7 +126,8 @@ class PointerViews(PointerCore):
     @property
     def cdata(self) -> Any:
         """A cffi object at the position, to pass to C. It is an array that ends at the limit where
-        the size is known, and a `void *` for read-only memory. `ffi.NULL` for a null pointer."""
+        the size is known; a `void *` for read-only memory and for a PointerPointer, which so fits
+        any `T **`; `ffi.NULL` for a null pointer."""
         lease, (pointer_type, array_type) = self._share(), self._c_types()
         if (  # the usual case, the whole allocation, reuses the lease's buffer
             (memory := lease.memory) is not None
