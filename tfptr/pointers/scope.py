@@ -202,6 +202,13 @@ class PointerScope:
                     scopes_of[key] = scopes_of.get(key, ()) + self._only_here
             unindexed.pop(INDEXING, None)
 
+    def _drop_newest(self, key: int) -> Pointer | None:
+        """The pointer that is closed early is usually the last one made, and needs no indexing."""
+        with LOCK:
+            recent = self._recent
+            last = len(recent) - 1  # not -1: the scope's own thread appends without the lock
+            return recent.pop(last) if last >= 0 and recent[last]._handle == key else None
+
     def _accepts(self, pointer: Pointer) -> bool:
         return not self._classes or isinstance(pointer, self._classes)
 

@@ -100,6 +100,9 @@ def index_scopes() -> None:
 
 def leave_scopes(key: int) -> None:
     if unindexed:
+        stack = scope_stack.get()
+        if stack and stack[0]._drop_newest(key) is not None:
+            return
         index_scopes()
     for reference in scopes_of.pop(key, ()):
         scope = reference()
