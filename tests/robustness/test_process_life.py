@@ -127,6 +127,27 @@ def test_a_long_chain_is_freed_on_a_small_stack(run_python, count, link):
     assert run_python(script) == "0\n"
 
 
+@pytest.mark.parametrize(
+    "link",
+    ["DeviceVector(Device(head))", "PointerPointer([head])", "BytePointer(head.numpy())"],
+)
+def test_the_stack_that_frees_a_chain_does_not_grow_with_it(run_python, link):
+    script = f"""
+        import threading, numpy
+        from tfptr import *
+        def run():
+            head = BytePointer(8)
+            for _ in range(5000):
+                head = {link}
+        threading.stack_size({2 << 20 if SANITIZED else 256 << 10})
+        thread = threading.Thread(target=run)
+        thread.start()
+        thread.join()
+        print(stats().live_bytes + stats().pinned_bytes)
+    """
+    assert run_python(script) == "0\n"
+
+
 def test_the_caches_of_short_lived_threads_come_back():
     def run_threads(count):
         for _ in range(count):

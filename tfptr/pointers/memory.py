@@ -18,16 +18,26 @@ if TYPE_CHECKING:
 
 unpin_slowly = without_gil("tfp_py_unpin_slowly")
 
-_MAX_NESTING = 32
-
 
 class _Nesting(_local):
+    """How deep this thread is in releases, and what the outermost must drop for the deepest."""
+
+    LIMIT = 32
+
     def __init__(self) -> None:
         self.depth = 0
-        self.postponed: list[Memory] = []
+        self.postponed: list[object] = []
 
-
-_nesting = _Nesting()
+    def run(self, release: Callable[[], None]) -> None:
+        self.depth += 1
+        try:
+            release()
+        finally:
+            try:
+                while self.depth == 1 and self.postponed:
+                    self.postponed.pop()
+            finally:
+                self.depth -= 1
 
 
 class Part:
@@ -55,6 +65,7 @@ class Memory:
     _abandoned: ClassVar[list[Memory]] = []
     _collector_called = staticmethod(is_finalized)
     _exiting = staticmethod(is_finalizing)
+    _nesting = _Nesting()
     _package = modules[__package__]  # at exit it is cleared just before the modules in it
     _unpin = staticmethod(lib.tfp_py_unpin)
     _unpin_slowly = staticmethod(unpin_slowly)
@@ -67,7 +78,8 @@ class Memory:
         self.payload: Any = None  # the Python side of an opaque object
 
     def __del__(self) -> None:
-        must_wait = self._collector_called(self) and not hasattr(self, "heir")
+        collected = self._collector_called(self)
+        must_wait = collected and not hasattr(self, "heir")
         try:
             if self.finalizers or self._always_finalize:
                 if self._package.__spec__ is None:  # the system takes it from here
@@ -81,24 +93,31 @@ class Memory:
                 self.pin = 0
                 if self._unpin(pin):
                     self._unpin_slowly(pin)
+            if not collected and (
+                self.links or self.parent is not None or self.payload is not None
+            ):
+                self._let_go_unnested()
+
+    def _let_go_unnested(self) -> None:
+        """What this holds may hold a chain of others, and Python's own bound on freeing those
+        recursively is too high for a small stack."""
+        nesting = self._nesting
+        if nesting.depth >= nesting.LIMIT:
+            nesting.postponed.append((self.links, self.parent, self.payload))
+        nesting.run(self._let_go)
+
+    def _let_go(self) -> None:
+        self.links, self.parent, self.payload = {}, None, None
 
     def _finalize_unnested(self) -> None:
         """Deallocators may release others to any depth: past a few dozen levels, the inner ones run
         after the outer ones have returned."""
-        nesting = _nesting
-        if nesting.depth >= _MAX_NESTING:
+        nesting = self._nesting
+        if nesting.depth >= nesting.LIMIT:
             nesting.postponed.append(self._bequeath())
             self.heir = None
-            return
-        nesting.depth += 1
-        try:
-            self.finalize()
-        finally:
-            try:
-                while nesting.depth == 1 and nesting.postponed:
-                    nesting.postponed.pop()
-            finally:
-                nesting.depth -= 1
+        else:
+            nesting.run(self.finalize)
 
     def _bequeath(self) -> Self:
         """The collector finalizes a whole cycle before it frees any of it, so another `__del__` may
