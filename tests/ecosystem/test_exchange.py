@@ -123,6 +123,26 @@ def test_ctypes_calls(argument):
         frexp(ctypes.c_double(8), exponents)
 
 
+@pytest.mark.parametrize(
+    ("kind", "element"),
+    [
+        (BytePointer, ctypes.c_ubyte),
+        (BytePointer, ctypes.c_int8),
+        (IntPointer, ctypes.c_uint32),
+        (tfptr.LongPointer, ctypes.c_size_t),
+        (PointerPointer, ctypes.c_char_p),
+    ],
+)
+def test_ctypes_takes_each_spelling_of_the_element(kind, element):
+    memset = ctypes.CDLL(None).memset
+    memset.argtypes = [ctypes.POINTER(element), ctypes.c_int, ctypes.c_size_t]
+    pointer = kind(1)
+    memset(pointer, 7, 1)
+    assert bytes(pointer)[0] == 7
+    with pytest.raises(ctypes.ArgumentError):
+        memset(FloatPointer(1), 7, 1)
+
+
 def test_ctypes_takes_text_and_null():
     strtol = ctypes.CDLL(None).strtol
     strtol.argtypes = [ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int]

@@ -30,10 +30,10 @@ def kind_of_format(buffer_format: str) -> str | None:
 class Scalar:
     """One C number type, named by its `struct` code."""
 
-    def __init__(self, code: str, c_name: str, ctypes_name: str) -> None:
+    def __init__(self, code: str, c_name: str, *ctypes_names: str) -> None:
         self.code: Any = code
         self.c_types = ffi.typeof(f"{c_name} *"), ffi.typeof(f"{c_name}[]")
-        self.ctypes_name = ctypes_name
+        self.ctypes_names = ctypes_names  # as in JavaCPP, a signed class serves the unsigned type
         # Only the standard sizes report a float that overflows; every platform agrees on those two.
         self._order = "=" if code in "fd" else "@"
         single = struct.Struct(self._order + code)
@@ -85,16 +85,16 @@ class Scalar:
         return ArgumentTypeError(f"a {type(value).__name__} cannot be stored as {self.name}")
 
 
-INT8 = Scalar("b", "char", "c_char")
+INT8 = Scalar("b", "char", "c_char", "c_byte", "c_ubyte")
 UINT8 = Scalar("B", "unsigned char", "c_ubyte")
-INT16 = Scalar("h", "short", "c_short")
+INT16 = Scalar("h", "short", "c_short", "c_ushort")
 UINT16 = Scalar("H", "unsigned short", "c_ushort")
-INT32 = Scalar("i", "int", "c_int")
+INT32 = Scalar("i", "int", "c_int", "c_uint")
 UINT32 = Scalar("I", "unsigned int", "c_uint")
-INT64 = Scalar("q", "int64_t", "c_int64")
+INT64 = Scalar("q", "int64_t", "c_int64", "c_uint64")
 UINT64 = Scalar("Q", "size_t", "c_size_t")
-C_LONG = Scalar("l", "long", "c_long")
+C_LONG = Scalar("l", "long", "c_long", "c_ulong")
 FLOAT32 = Scalar("f", "float", "c_float")
 FLOAT64 = Scalar("d", "double", "c_double")
 BOOL = Scalar("?", "_Bool", "c_bool")
-ADDRESS = Scalar("L", "void *", "c_void_p")
+ADDRESS = Scalar("L", "void *", "c_void_p", "c_char_p")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tfptr.errors import ArgumentError
@@ -22,6 +23,13 @@ _VOID_POINTER = ffi.typeof("void *")
 
 # By class, NumPy's frombuffer and the dtype: NumPy is imported only when a view is wanted.
 _array_makers: dict[type, tuple[Callable[..., NDArray[Any]], Any]] = {}
+
+
+@cache
+def _ctypes_pointer(names: tuple[str, ...]) -> Any:
+    """A ctypes pointer type that passes for a pointer to any of these."""
+    bases = tuple(getattr(ctypes, name) for name in names)
+    return ctypes.POINTER(type(bases[0])(names[0], bases, {"_type_": bases[0]._type_}))
 
 
 class PointerViews(PointerCore):
@@ -156,8 +164,7 @@ class PointerViews(PointerCore):
         if self._scalar is None or link is None:
             parameter: Any = ctypes.c_void_p(address) if link else None
         else:
-            element = getattr(ctypes, self._scalar.ctypes_name)
-            parameter = ctypes.cast(address, ctypes.POINTER(element))
+            parameter = ctypes.cast(address, _ctypes_pointer(self._scalar.ctypes_names))
         if link:
             parameter.tfptr_link = link
         return parameter
