@@ -28,8 +28,8 @@ _array_makers: dict[type, tuple[Callable[..., NDArray[Any]], Any]] = {}
 @cache
 def _ctypes_pointer(names: tuple[str, ...]) -> Any:
     """A ctypes pointer type that passes for a pointer to any of these."""
-    bases = tuple(getattr(ctypes, name) for name in names)
-    return ctypes.POINTER(type(bases[0])(names[0], bases, {"_type_": bases[0]._type_}))
+    bases = tuple(ctypes.POINTER(getattr(ctypes, name)) for name in names)
+    return type(bases[0].__name__, bases, {"_type_": getattr(ctypes, names[0])})
 
 
 class PointerViews(PointerCore):
