@@ -93,12 +93,9 @@ static void return_to_allocator(void *data, size_t size, void *allocator) {
     tfp_allocator_release(allocator);
 }
 
-tfp_status tfp_block_new_from(tfp_allocator *allocator, size_t size, unsigned flags,
-                              tfp_block **out) {
-    if (!allocator)
-        return tfp_block_new(size, flags, out);
+tfp_status tfp__block_new_from(tfp_allocator *allocator, size_t alignment, size_t size,
+                               unsigned flags, tfp_block **out) {
     void *data;
-    size_t alignment = flags & TFP_ALIGNED ? 64 : 16;
     tfp_status status = tfp_allocator_allocate(allocator, alignment, size, &data);
     if (status && !(flags & TFP_NO_RECLAIM)) {
         tfp__reclaim(status);
@@ -116,4 +113,11 @@ tfp_status tfp_block_new_from(tfp_allocator *allocator, size_t size, unsigned fl
     if (flags & TFP_ZEROED)
         memset(data, 0, size);
     return TFP_OK;
+}
+
+tfp_status tfp_block_new_from(tfp_allocator *allocator, size_t size, unsigned flags,
+                              tfp_block **out) {
+    if (!allocator)
+        return tfp_block_new(size, flags, out);
+    return tfp__block_new_from(allocator, flags & TFP_ALIGNED ? 64 : 16, size, flags, out);
 }

@@ -100,5 +100,9 @@ bool tfp__block_transition(tfp_block *block, uint64_t *expected, uint64_t desire
 /* Adds one to the count that `unit` and `field` describe. */
 tfp_status tfp__block_acquire(tfp_block *block, uint64_t unit, uint64_t field);
 
+/* As tfp_block_new_from, with any alignment. `allocator` must not be NULL. */
+tfp_status tfp__block_new_from(tfp_allocator *allocator, size_t alignment, size_t size,
+                               unsigned flags, tfp_block **out);
+
 #pragma GCC visibility pop
 #endif
