@@ -6,7 +6,7 @@ from numbers import Rational, Real
 from typing import Any
 
 from tfptr.errors import ArgumentError
-from tfptr.pointers.arguments import as_count, as_long, wrong_type
+from tfptr.pointers.arguments import as_long_count, wrong_type
 
 NO_END = -1
 
@@ -24,7 +24,7 @@ def as_nanoseconds(seconds: Any, what: str = "the timeout") -> int:
 
 
 def as_batch_size(size: object, least: int = 0) -> int:
-    count = as_count(as_long(size, "the batch size"), "the batch size")
+    count = as_long_count(size, "the batch size")
     if count < least:
         raise ArgumentError(f"the batch size must be at least {least}")
     return count

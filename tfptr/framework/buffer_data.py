@@ -13,7 +13,7 @@ from weakref import ref
 
 from tfptr.errors import ArgumentError, ArgumentTypeError
 from tfptr.pointers import links, mailbox
-from tfptr.pointers.arguments import as_count, as_long
+from tfptr.pointers.arguments import as_long_count
 from tfptr.pointers.core import as_pointer, checked_end
 from tfptr.pointers.foreign import LIBC_FREE, keep_library
 from tfptr.pointers.functions import Code, FunctionPointer
@@ -59,7 +59,7 @@ class Data_deallocator_Pointer_long(FunctionPointer, ctype="void (*)(void *, siz
     def _invoke(self, *arguments: Any) -> None:
         if len(arguments) != 2:
             raise ArgumentTypeError("a data deallocator takes the data and its length")
-        data, length = arguments[0], as_count(as_long(arguments[1], "the length"), "the length")
+        data, length = arguments[0], as_long_count(arguments[1], "the length")
         address, lease = 0, None
         if not is_unset(data):
             address, lease = as_pointer(data, "the data")._stored()[0], data._share()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfptr.errors import ArgumentTypeError, NullPointerError
-from tfptr.pointers.arguments import MISSING, as_count, as_long, wrong_type
+from tfptr.pointers.arguments import MISSING, as_long_count, wrong_type
 from tfptr.pointers.opaque import Opaque
 from tfptr.pointers.vectors import PointerVector
 
@@ -38,7 +38,7 @@ class Device(Opaque):
             raise wrong_type("the name", "a str", name)
         if not isinstance(device_type, str):
             raise wrong_type("the device type", 'a str such as "CPU"', device_type)
-        limit = as_count(as_long(memory_limit, "the memory limit"), "the memory limit")
+        limit = as_long_count(memory_limit, "the memory limit")
         self._create(_Attributes(name, device_type, limit))
 
     def name(self) -> str:

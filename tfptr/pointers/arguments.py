@@ -53,6 +53,10 @@ def as_long(value: object, what: str) -> int:
     return number
 
 
+def as_long_count(value: object, what: str) -> int:
+    return as_count(as_long(value, what), what)
+
+
 def as_flag(value: Any, what: str) -> bool:
     if getattr(value, "ndim", 0) or value not in (True, False):
         raise wrong_type(what, "True or False", value)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 from tfptr.errors import ArgumentError, BoundsError, Error, NullPointerError, ReadOnlyError
 from tfptr.pointers import links
-from tfptr.pointers.arguments import LONG_MAX, MISSING, as_count, as_long, wrong_type
+from tfptr.pointers.arguments import LONG_MAX, MISSING, as_long, as_long_count, wrong_type
 from tfptr.pointers.lease import NULL_LEASE, OWNED, WRAPPED, Lease, Link
 from tfptr.pointers.memory import UNPINNED, Memory, unpin_slowly
 from tfptr.pointers.runtime import LOCK, WORD, lib
@@ -294,7 +294,7 @@ class PointerCore:
         """Gets or sets the element at which views, indexing and bulk calls end."""
         if limit is MISSING:
             return self._limit
-        self._limit = as_count(as_long(limit, "the limit"), "the limit")
+        self._limit = as_long_count(limit, "the limit")
         self._revoke()
         return self
 
@@ -310,7 +310,7 @@ class PointerCore:
         """
         if capacity is MISSING:
             return self._capacity
-        count = as_count(as_long(capacity, "the capacity"), "the capacity")
+        count = as_long_count(capacity, "the capacity")
         lease = self._share()
         if not lease.sized and self._address:
             lease.end = max(lease.end, checked_end(self._address, count * self._size))

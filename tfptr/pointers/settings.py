@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple, SupportsIndex
 from tfptr.errors import ArgumentError, Error, RangeError
 from tfptr.pointers import background as background_threads
 from tfptr.pointers import mailbox
-from tfptr.pointers.arguments import as_count, as_flag, as_long, is_integer, wrong_type
+from tfptr.pointers.arguments import (
+    as_flag,
+    as_long_count,
+    is_integer,
+    wrong_type,
+)
 from tfptr.pointers.runtime import ffi, lib, without_gil
 
 if TYPE_CHECKING:
@@ -60,7 +65,7 @@ def parse_size(text: str, whole: int) -> int:
     if not isinstance(text, str):
         raise wrong_type("the size", "a str", text)
     size = ffi.new("size_t *")
-    whole = as_count(as_long(whole, "the whole"), "the whole")
+    whole = as_long_count(whole, "the whole")
     spelled = " ".join(text.split()).replace("\0", "?").encode("ascii", "replace")
     status = lib.tfp_parse_size(spelled, whole, size)
     if status == lib.TFP_OVERFLOW:
@@ -84,7 +89,7 @@ def _as_size(value: object, name: str) -> int:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if is_integer(value):
-        return as_count(as_long(value, name), name)
+        return as_long_count(value, name)
     if not isinstance(value, str):
         raise wrong_type(name, "a number of bytes or a text such as '512M'", value)
     try:
