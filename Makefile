@@ -6,7 +6,8 @@ PIP := $(PY) -m pip --disable-pip-version-check install -qq
 PYTEST := $(PY) -m pytest -q $(ARGS)
 C_WARNINGS := -std=c11 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
 OTHER_PYTHONS := 3.10 3.13 3.14t
-SOURCE_FOLDERS := csrc tests examples benchmarks
+COMPILED := $(wildcard csrc/*.[ch] csrc/*/*.[ch] tfptr/core/*.*) tfptr/framework/buffer_data.py
+SOURCE_FOLDERS := csrc tfptr tests examples benchmarks
 
 .PHONY: demo test test-all test-asan test-numpy coverage fuzz soak bench chart lint format clean
 
@@ -40,7 +41,7 @@ test-asan: $(VENV)/.dev
 	cd build/asan && PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	    LD_PRELOAD="$(foreach name,libasan.so libstdc++.so.6,$(shell $(CC) -print-file-name=$(name)))" \
 	    $(abspath $(PY)) -m pytest -q $(ARGS) --ignore=tests/c --ignore=tests/fuzz \
-	    --ignore=tests/test_docs.py --ignore=tests/ecosystem/test_package.py \
+	    --ignore=tests/test_docs.py --ignore=tests/process/test_package.py \
 	    $(addprefix --deselect=tests/tf/,$(RSS_TESTS))
 
 coverage: $(VENV)/.dev $(VENV)/.built
@@ -57,7 +58,7 @@ soak: $(VENV)/.created
 	$(PY) -m tests.c.soak $(DURATION)
 
 test-numpy: $(VENV)/.dev $(VENV)/.built
-	$(PY) tests/ecosystem/numpy_suite.py
+	$(PY) tests/runtime/numpy_suite.py
 
 bench: $(VENV)/.dev $(VENV)/.built
 	$(PYTEST) benchmarks
@@ -80,15 +81,15 @@ format: $(VENV)/.dev
 	find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cc' | xargs $(VENV)/bin/clang-format -i
 
 clean:
-	rm -rf build dist *.egg-info tfptr/*.so $(VENV)/.built
+	rm -rf build dist *.egg-info tfptr/*.so tfptr/*/*.so $(VENV)/.built
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) 'pip>=25.1'
 	touch $@
 
-# An editable install does not notice changes to C, so this does.
-$(VENV)/.built: $(VENV)/.created pyproject.toml build_ffi.py $(wildcard csrc/*.[ch] csrc/*/*.[ch])
+# An editable install does not notice changes to what is compiled, so this does.
+$(VENV)/.built: $(VENV)/.created pyproject.toml build_ffi.py $(COMPILED)
 	$(PIP) --editable .
 	$(PY) -m compileall -q tfptr
 	touch $@

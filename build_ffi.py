@@ -1,28 +1,51 @@
-"""Builds tfptr._native: the C runtime and its binding, in cffi's out-of-line API mode.
+"""Builds the extensions: the C runtime through cffi, and the compiled Python through Cython.
 
-setuptools finds this through pyproject.toml. Run directly, it builds the extension in place.
+setuptools finds this through pyproject.toml. Run directly, it builds them, or the ones named, in
+place.
 """
 
+import ast
 import re
 import shlex
 import shutil
-import sysconfig
+import subprocess
+import sys
 from os import environ
 from pathlib import Path
 
 from cffi import FFI
 from setuptools import Distribution, Extension
-from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
 CSRC = ROOT / "csrc"
-FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+CORE = ROOT / "tfptr" / "core"
+
+NATIVE = "tfptr._native"
+
+# The core's files become one module, so that their calls to each other are C calls. They run in this
+# order.
+CORE_FILES = """interrupts memory share table links layout views pointer access allocation adoption
+    numbers scope arena vector callbacks inbox cycles exit""".split()
+COMPILED = {
+    "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
+    "tfptr.framework.buffer_data": ["tfptr/framework/buffer_data.py"],
+}
+
+DIRECTIVES = {
+    "language_level": 3,
+    "auto_pickle": False,
+    "boundscheck": False,
+    "freethreading_compatible": True,
+    "infer_types": True,
+    "unraisable_tracebacks": False,
+    "linetrace": bool(environ.get("TFPTR_COVERAGE")),
+}
 
 # cffi drops the GIL and saves errno around every call. Beside a busy thread, getting the GIL back
-# costs milliseconds, so calls keep it. Those that can block go through ffi.addressof, which does
-# drop it.
+# costs milliseconds, so calls keep it. Those that can block drop it themselves, or go through
+# ffi.addressof, which does.
 PREAMBLE = """
 static inline uint64_t general_to_u64(PyObject *number) { return _cffi_to_c_u64(number); }
 
@@ -41,16 +64,35 @@ static inline uint64_t general_to_u64(PyObject *number) { return _cffi_to_c_u64(
 #define _cffi_to_c_i64 PyLong_AsLong
 #define _cffi_to_c_u64(x) (PyLong_CheckExact(x) ? PyLong_AsSize_t(x) : general_to_u64(x))
 
-static void *const tfp_py_add_pending_call = (void *)Py_AddPendingCall;
-static void *const tfp_py_this_thread_state = (void *)PyGILState_GetThisThreadState;
-
 #include "tfptr.c"
+#include "binding/interpreter.h"
+
+static atomic_bool has_tracked;
+
+void tfp_py_track(intptr_t key, size_t size) {
+    if (!PyTraceMalloc_Track(TFP_PY_TRACEMALLOC_DOMAIN, (uintptr_t)key, size))
+        TFP__SET(has_tracked, true);
+}
+
+void tfp_py_untrack(intptr_t key) {
+    if (TFP__GET(has_tracked))
+        PyTraceMalloc_Untrack(TFP_PY_TRACEMALLOC_DOMAIN, (uintptr_t)key);
+}
+
+void *tfp_py_gil_drop(bool wanted) { return wanted ? PyEval_SaveThread() : NULL; }
+
+void tfp_py_gil_take(void *dropped) {
+    if (dropped)
+        PyEval_RestoreThread(dropped);
+}
+
+bool tfp_py_is_python_thread(void) { return PyGILState_GetThisThreadState(); }
 """
 
-INTERPRETER_DECLARATIONS = """
-static void *const tfp_py_add_pending_call;
-static void *const tfp_py_this_thread_state;
-extern "Python" int tfp_py_collect_mail(void *);
+# tfptr/core/inbox.py defines these.
+PYTHON_FUNCTIONS = """
+extern "Python" void tfp_py_deliver_messages(void);
+extern "Python" void tfp_py_serve_inbox(void);
 """
 
 
@@ -60,36 +102,84 @@ def declarations(header: Path) -> str:
     return "\n".join(re.findall(marked, header.read_text(encoding="utf-8"), re.DOTALL))
 
 
-def make_ffi() -> FFI:
-    binding = sorted((CSRC / "binding").glob("*.h"))
+def write_native(folder: Path) -> Path:
+    binding = CSRC / "binding"
     ffi = FFI()
-    for header in [CSRC / "tfptr.h", *binding]:
+    for header in [CSRC / "tfptr.h", *sorted(binding.glob("*.h"))]:
         ffi.cdef(declarations(header))
-    ffi.cdef(INTERPRETER_DECLARATIONS)
-    includes = "".join(f'#include "binding/{header.stem}.c"\n' for header in binding)
-    ffi.set_source("tfptr._native", PREAMBLE + includes)
-    return ffi
+    ffi.cdef(PYTHON_FUNCTIONS)
+    includes = "".join(f'#include "binding/{each.name}"\n' for each in sorted(binding.glob("*.c")))
+    ffi.set_source(NATIVE, PREAMBLE + includes)
+    ffi.emit_c_code(str(folder / "native.c"))
+    return folder / "native.c"
+
+
+def is_for_type_checkers(node: ast.AST) -> bool:
+    """Cython would run these. Imports of the core's own files count, since it is one module."""
+    if isinstance(node, ast.ImportFrom):
+        return node.module == "__future__" or f"{node.module}".startswith("tfptr.core.")
+    if isinstance(node, ast.FunctionDef):
+        return "overload" in map(ast.unparse, node.decorator_list)
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+
+
+def write_compiled(name: str, folder: Path) -> Path:
+    """Includes each file with its line numbers kept, for tracebacks and coverage."""
+    module = ["from __future__ import annotations", "from c_api cimport *"]
+    imported: set[str] = set()
+    for file in COMPILED[name]:
+        source = (ROOT / file).read_text(encoding="utf-8")
+        lines, tree = source.splitlines(), ast.parse(source)
+        for node in tree.body:
+            if isinstance(node, ast.ImportFrom) and not is_for_type_checkers(node):
+                imported.update(each.name for each in node.names)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.stmt) and is_for_type_checkers(node):
+                first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
+                last = node.end_lineno or first
+                lines[first - 1 : last] = [""] * (last - first + 1)
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (folder / file).write_text("\n".join(lines) + "\n", encoding="utf-8")
+        module.append(f'include "{file}"')
+    # As C variables, imported names are quick to reach, and still there while Python shuts down.
+    module.insert(2, f"cdef object {', '.join(sorted(imported - {'Any', 'TYPE_CHECKING'}))}")
+    (folder / "module.pyx").write_text("\n".join(module) + "\n", encoding="utf-8")
+    directives = ",".join(f"{key}={value}" for key, value in DIRECTIVES.items())
+    options = ["--module-name", name, "-I", str(CORE), "-X", directives]
+    subprocess.run([sys.executable, "-m", "cython", *options, "module.pyx"], cwd=folder, check=True)
+    # Cython caches a traceback's entries by line number alone, which mixes up the included files.
+    output, key = folder / "module.c", "c_line ? -c_line : py_line"
+    code = output.read_text(encoding="utf-8")
+    output.write_text(
+        code.replace(key, "py_line ^ (int)((uintptr_t)funcname << 10)"), encoding="utf-8"
+    )
+    return output
 
 
 class BuildExtension(build_ext):
-    """Generates the extension's one source file, then compiles it."""
+    """Generates each extension's one source file, then compiles it."""
 
     def finalize_options(self) -> None:
-        for extension in self.distribution.ext_modules or []:
-            extension.py_limited_api = not FREE_THREADED  # type: ignore[attr-defined]
         super().finalize_options()
+        self.force = self.parallel = True
 
     def build_extension(self, ext: Extension) -> None:
-        source = Path(self.build_temp) / "_native.c"
-        source.parent.mkdir(parents=True, exist_ok=True)
-        make_ffi().emit_c_code(str(source))
+        folder = Path(self.build_temp).resolve() / ext.name
+        folder.mkdir(parents=True, exist_ok=True)
+        source = write_native(folder) if ext.name == NATIVE else write_compiled(ext.name, folder)
         extra_flags = shlex.split(environ.get("TFPTR_CFLAGS", ""))
         ext.sources = [str(source)]
-        ext.include_dirs = [str(CSRC)]
+        ext.include_dirs = [str(CSRC), str(CORE)]
         ext.libraries = ["dl"]
-        ext.extra_compile_args = ["-O2", "-pthread", "-fno-semantic-interposition", *extra_flags]
+        ext.define_macros = [("_CFFI_NO_LIMITED_API", None)]
+        ext.extra_compile_args = [
+            "-O2",
+            "-g0",
+            "-pthread",
+            "-fno-semantic-interposition",
+            *extra_flags,
+        ]
         ext.extra_link_args = ["-pthread", "-Wl,-Bsymbolic", *extra_flags]
-        self.force = True
         super().build_extension(ext)
 
 
@@ -104,16 +194,9 @@ class BuildPackage(build_py):
             shutil.copytree(CSRC, target, ignore=shutil.ignore_patterns("binding"))
 
 
-class BuildWheel(bdist_wheel):
-    """One wheel for every Python from 3.10 on; free-threaded builds have no stable ABI."""
-
-    def finalize_options(self) -> None:
-        self.py_limited_api = False if FREE_THREADED else "cp310"
-        super().finalize_options()
-
-
 if __name__ == "__main__":
-    command = BuildExtension(Distribution({"ext_modules": [Extension("tfptr._native", [])]}))
+    extensions = [Extension(name, []) for name in sys.argv[1:] or [*COMPILED, NATIVE]]
+    command = BuildExtension(Distribution({"ext_modules": extensions}))
     command.inplace = True
     command.ensure_finalized()
     command.run()

@@ -6,18 +6,117 @@ drives real TensorFlow with them, and `tfptr.testing` checks your tests for leak
 
 from typing import TYPE_CHECKING
 
-from tfptr import errors, framework, pointers
-from tfptr.errors import *  # noqa: F403
-from tfptr.framework import *  # noqa: F403
-from tfptr.pointers import *  # noqa: F403
+from tfptr import pointers
+from tfptr.batching import CancelledError, DeadlineExceededError, OutOfRangeError, PaddingFIFOQueue
+from tfptr.binding import Field, FunctionPointer, Pair, PairVector, PointerVector, Struct
+from tfptr.core import Arena, PointerScope, unscoped
+from tfptr.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    BoundsError,
+    Error,
+    MismatchError,
+    NullPointerError,
+    OutOfMemoryError,
+    RangeError,
+    ReadOnlyError,
+)
+from tfptr.framework import (
+    AbstractTF_Buffer,
+    Allocator,
+    AllocatorStats,
+    AllocRecord,
+    Device,
+    DeviceVector,
+    PartialTensorShape,
+    TensorHandle,
+    TensorHandleTF_OutputPairVector,
+    TF_Buffer,
+    TF_Operation,
+    TF_Output,
+    TrackingAllocator,
+    WrappedAllocator,
+    cpu_allocator,
+)
+from tfptr.pointers import (
+    BoolPointer,
+    BytePointer,
+    CharPointer,
+    CLongPointer,
+    DoublePointer,
+    FloatPointer,
+    IntPointer,
+    LongPointer,
+    Pointer,
+    PointerPointer,
+    ShortPointer,
+    SizeTPointer,
+    blank_pointer,
+)
+from tfptr.runtime import Stats, configure, numpy_allocator, stats
+from tfptr.tracing import TRACEMALLOC_DOMAIN, Trace, trace
 
 __version__ = "0.1.0"
 
-__all__: list[str] = []
-__all__ += errors.__all__
-__all__ += framework.__all__
-__all__ += pointers.__all__
-__all__ += ["get_include"]
+__all__ = [
+    "TRACEMALLOC_DOMAIN",
+    "AbstractTF_Buffer",
+    "AllocRecord",
+    "Allocator",
+    "AllocatorStats",
+    "Arena",
+    "ArgumentError",
+    "ArgumentTypeError",
+    "BoolPointer",
+    "BoundsError",
+    "BytePointer",
+    "CLongPointer",
+    "CancelledError",
+    "CharPointer",
+    "DeadlineExceededError",
+    "Device",
+    "DeviceVector",
+    "DoublePointer",
+    "Error",
+    "Field",
+    "FloatPointer",
+    "FunctionPointer",
+    "IntPointer",
+    "LongPointer",
+    "MismatchError",
+    "NullPointerError",
+    "OutOfMemoryError",
+    "OutOfRangeError",
+    "PaddingFIFOQueue",
+    "Pair",
+    "PairVector",
+    "PartialTensorShape",
+    "Pointer",
+    "PointerPointer",
+    "PointerScope",
+    "PointerVector",
+    "RangeError",
+    "ReadOnlyError",
+    "ShortPointer",
+    "SizeTPointer",
+    "Stats",
+    "Struct",
+    "TF_Buffer",
+    "TF_Operation",
+    "TF_Output",
+    "TensorHandle",
+    "TensorHandleTF_OutputPairVector",
+    "Trace",
+    "TrackingAllocator",
+    "WrappedAllocator",
+    "configure",
+    "cpu_allocator",
+    "get_include",
+    "numpy_allocator",
+    "stats",
+    "trace",
+    "unscoped",
+]
 
 
 def get_include() -> str:
@@ -30,10 +129,9 @@ def get_include() -> str:
 
 
 if TYPE_CHECKING:
-    import tfptr.testing as testing
-    import tfptr.tf as tf
+    from tfptr import testing as testing
+    from tfptr import tf as tf
 
-    __all__ += ["testing", "tf"]
 else:
 
     def __getattr__(name: str) -> object:
@@ -46,12 +144,12 @@ else:
 
 def _publish(public: object) -> None:
     """Pickles and tracebacks name `tfptr.X`, so the files behind that name are free to move."""
-    if getattr(public, "__module__", "").startswith("tfptr."):
+    if isinstance(public, type) and issubclass(public, (Exception, tuple)):
         public.__module__ = __name__
-        for member in vars(public).values() if isinstance(public, type) else ():
-            if isinstance(member, type):
-                _publish(member)
+    elif isinstance(public, type) and issubclass(public, Pointer):
+        pointers.public_classes[public.__qualname__] = public  # `inspect` needs its true module
 
 
-for _name in __all__:
-    _publish(globals()[_name])
+blank_pointer.__module__ = __name__
+for _public in [*map(globals().get, __all__), PaddingFIFOQueue.Attrs, TF_Buffer.DeleteDeallocator]:
+    _publish(_public)

@@ -6,10 +6,8 @@ import gc
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
-from tfptr.pointers import background
-from tfptr.pointers.settings import stats
-from tfptr.pointers.trace_report import DISOWNED, table
-from tfptr.pointers.tracing import trace
+from tfptr.runtime import drain, stats
+from tfptr.tracing import trace
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -18,7 +16,7 @@ __all__ = ["assert_no_leaks"]
 
 
 def _held() -> tuple[int, int]:
-    background.drain()
+    drain()
     figures = stats()
     return figures.live_bytes + figures.pinned_bytes, figures.live_count + figures.pinned_count
 
@@ -39,10 +37,12 @@ def assert_no_leaks(*, locate: bool = True) -> Iterator[None]:
         yield
     for last_look in (False, True):
         size, count = _held()
-        leaks = [leak for leak in traced.leaks() if leak.held_by != DISOWNED]
+        leaks = [leak for leak in traced.leaks() if not leak.held_by.startswith("disowned")]
         if size <= bytes_before and count <= count_before and not leaks:
             return
         if not last_look:
             gc.collect()
     change = f"{size - bytes_before:+} bytes and {count - count_before:+} blocks"
-    raise AssertionError(f"native memory leaked: {change}\n{table(leaks) if leaks else ''}".strip())
+    raise AssertionError(
+        f"native memory leaked: {change}\n{traced.report() if leaks else ''}".strip()
+    )

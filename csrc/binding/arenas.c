@@ -1,7 +1,7 @@
 #include "arenas.h"
 
 #include "../memory/arena.h"
-#include "tracemalloc.h"
+#include "interpreter.h"
 
 typedef struct {
     tfp__object_lock lock;
@@ -16,7 +16,7 @@ intptr_t tfp_py_arena_new(tfp_allocator *allocator) {
         return (intptr_t)shared;
     }
     tfp__record_free(shared, sizeof *shared);
-    return 0;
+    return -TFP_NO_MEMORY;
 }
 
 intptr_t tfp_py_arena_allocate(intptr_t arena, int64_t size) {
@@ -30,7 +30,12 @@ intptr_t tfp_py_arena_allocate(intptr_t arena, int64_t size) {
     tfp__unlock(&shared->lock.mutex);
     if (bytes != bytes_before)
         tfp_py_track(arena, bytes);
-    return status ? -(intptr_t)status : (intptr_t)memset(data, 0, (size_t)size);
+    if (status)
+        return status == TFP_CLOSED ? 0 : -(intptr_t)status;
+    void *gil = tfp_py_gil_drop(size >= TFP_PY_LONG_JOB);
+    memset(data, 0, (size_t)size);
+    tfp_py_gil_take(gil);
+    return (intptr_t)data;
 }
 
 void tfp_py_arena_seal(intptr_t arena) {

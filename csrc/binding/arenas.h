@@ -6,10 +6,11 @@
 
 /* cdef: begin */
 
-/* 0 on failure. */
+/* The arena, or a negated status. */
 intptr_t tfp_py_arena_new(tfp_allocator *allocator);
 
-/* Zeroed and 64-byte aligned: an address, or a negated status. It never reclaims. */
+/* Zeroed and 64-byte aligned: an address, a negated status, or 0 once it is sealed. It never
+ * reclaims. */
 intptr_t tfp_py_arena_allocate(intptr_t arena, int64_t size);
 
 /* Refuses further allocations and moves the chunks from the live bytes to the pinned ones. */

@@ -1,8 +1,7 @@
 #include "queues.h"
 
 #include "../framework/queue.h"
-#include "handles.h"
-#include "tracemalloc.h"
+#include "interpreter.h"
 
 enum { SIGNAL_CHECKS_PER_SECOND = 20, QUICK_OFFER_COMPONENTS = 16, NUMPY_C_CONTIGUOUS = 1 };
 

@@ -18,7 +18,7 @@ tfp_status tfp_buffer_new(size_t count, unsigned flags, tfp_block **out) {
 tfp_status tfp_buffer_from_bytes(const void *bytes, size_t length, unsigned flags,
                                  tfp_block **out) {
     tfp_block *copy;
-    unsigned copy_flags = (flags & TFP_NO_RECLAIM) | TFP_UNCOUNTED | TFP_ALIGNED | TFP__SEPARABLE;
+    unsigned copy_flags = (flags & TFP_NO_RECLAIM) | TFP_UNCOUNTED | TFP_ALIGNED;
     tfp_status status = tfp_block_new(length, copy_flags, &copy);
     if (status)
         return status;

@@ -33,9 +33,8 @@ static bool storage_take(tfp_block *block, size_t alignment) {
 static tfp_block *block_assemble(const tfp__extension *plan, size_t alignment) {
     size_t size = plan->size;
     unsigned flags = plan->flags;
-    bool fits_inline =
-        flags & TFP__SEPARABLE ? size <= TFP__LINEAR_CELL - TFP__HEADER : tfp__fits_cell(size);
-    bool extended = !fits_inline || alignment > 64 || plan->deallocator || (flags & TFP__FOREIGN);
+    bool extended =
+        !tfp__fits_cell(size) || alignment > 64 || plan->deallocator || (flags & TFP__FOREIGN);
     size_t payload = extended ? sizeof *plan : size;
     tfp_block *block = tfp__cell_take(payload, !extended && alignment > 16);
     if (!block)
@@ -105,7 +104,7 @@ TFP__COLD tfp_status tfp_block_new_with(size_t size, size_t alignment, unsigned 
 
 TFP__HOT tfp_status tfp_block_new(size_t size, unsigned flags, tfp_block **out) {
     tfp_block *block = TFP__LIKELY(!(flags & TFP_UNCOUNTED))
-                           ? tfp__block_new_cached(size, flags & TFP_ALIGNED, TFP__REFERENCE)
+                           ? tfp__block_new_cached(size, flags & TFP_ALIGNED)
                            : NULL;
     if (!TFP__LIKELY(block))
         return tfp_block_new_with(size, 16, flags, NULL, NULL, out);
@@ -152,11 +151,6 @@ int64_t tfp_block_references(const tfp_block *block) {
 
 /* ---- Ending ---- */
 
-static void block_finish(tfp_block *block) {
-    if (!(atomic_fetch_or(&block->state, TFP__RELEASED) & TFP__HANDLES))
-        tfp__cell_give(block);
-}
-
 static void extension_release(tfp__job *job) {
     tfp__extension *extension = TFP__CONTAINER(job, tfp__extension, job);
     if (extension->deallocator)
@@ -165,7 +159,7 @@ static void extension_release(tfp__job *job) {
         tfp__span_give(extension->storage);
     else if (extension->storage)
         tfp__cell_give(extension->storage);
-    block_finish((tfp_block *)(void *)extension - 1);
+    tfp__cell_give((tfp_block *)(void *)extension - 1);
 }
 
 /* Bounds the recursion of deallocators that release further blocks. */
@@ -185,7 +179,7 @@ static void run_unnested(tfp__job *job) {
 
 static void block_release_bytes(tfp_block *block, uint64_t state) {
     if (!(state & TFP__EXTENDED)) {
-        block_finish(block);
+        tfp__cell_give(block);
         return;
     }
     tfp__extension *extension = tfp__extension_of(block);
@@ -226,12 +220,11 @@ bool tfp__block_transition(tfp_block *block, uint64_t *expected, uint64_t desire
         tfp__account(prepaid ? 0 : held * size, counted, pinned * size, pinned);
     if (state_holds_bytes(before) && !state_holds_bytes(desired))
         block_release_bytes(block, desired);
-    else if ((desired & TFP__RELEASED) && !(desired & TFP__HANDLES))
-        tfp__cell_give(block);
     return true;
 }
 
-tfp_status tfp__block_acquire(tfp_block *block, uint64_t unit, uint64_t field) {
+/* Adds one to the count that `unit` and `field` describe. */
+static tfp_status block_acquire(tfp_block *block, uint64_t unit, uint64_t field) {
     uint64_t state = TFP__GET(block->state);
     do {
         if (state & TFP__CLOSED)
@@ -243,11 +236,11 @@ tfp_status tfp__block_acquire(tfp_block *block, uint64_t unit, uint64_t field) {
 }
 
 tfp_status tfp_block_retain(tfp_block *block) {
-    return tfp__block_acquire(block, TFP__REFERENCE, TFP__REFERENCES);
+    return block_acquire(block, TFP__REFERENCE, TFP__REFERENCES);
 }
 
 tfp_status tfp_block_pin(tfp_block *block) {
-    return tfp__block_acquire(block, TFP__PIN, TFP__PINS);
+    return block_acquire(block, TFP__PIN, TFP__PINS);
 }
 
 void tfp_block_unpin(tfp_block *block) {

@@ -6,28 +6,21 @@
 
 #pragma GCC visibility push(hidden)
 
-/* The state word: six flags, then three counts.
- *
- * References keep a block open, pins keep its bytes, and handles keep only its header. A language
- * binding holds handles, so that it can safely ask about a block that another thread has closed. */
+/* The state word: four flags, then two counts. References keep a block open, and pins keep its
+ * bytes. */
 #define TFP__CLOSED UINT64_C(1)
-#define TFP__RELEASED UINT64_C(2)  /* the bytes are gone; the header waits for its handles */
+#define TFP__DISOWNED UINT64_C(2)  /* out of the figures */
 #define TFP__EXTENDED UINT64_C(4)  /* a tfp__extension, not the bytes, follows the header */
 #define TFP__UNCOUNTED UINT64_C(8) /* the same bit as TFP_UNCOUNTED */
-#define TFP__DISOWNED UINT64_C(16) /* out of the figures, and not closed by its last handle */
-#define TFP__FLOATING UINT64_C(32) /* JavaCPP's count of 0: one reference, not yet claimed */
-#define TFP__HANDLE (UINT64_C(1) << 6)
 #define TFP__PIN (UINT64_C(1) << 16)
 #define TFP__REFERENCE (UINT64_C(1) << 38)
-#define TFP__HANDLES (TFP__PIN - TFP__HANDLE)
 #define TFP__PINS (TFP__REFERENCE - TFP__PIN)
 #define TFP__REFERENCES (~(TFP__REFERENCE - 1))
 
 /* Flags beyond the public ones. */
 enum {
-    TFP__PREPAID = 256,   /* the bytes were charged by whoever allocated them */
-    TFP__SEPARABLE = 512, /* the header may long outlive the bytes, so keep big ones apart */
-    TFP__FOREIGN = 1024   /* the bytes are not the runtime's */
+    TFP__PREPAID = 256, /* the bytes were charged by whoever allocated them */
+    TFP__FOREIGN = 512  /* the bytes are not the runtime's */
 };
 
 typedef struct tfp__extension {
@@ -46,7 +39,7 @@ static inline tfp__extension *tfp__extension_of(const tfp_block *block) {
 }
 
 /* Pops a cached cell for a small block, or returns NULL if anything at all needs more thought. */
-static inline tfp_block *tfp__block_new_cached(size_t size, bool aligned, uint64_t state) {
+static inline tfp_block *tfp__block_new_cached(size_t size, bool aligned) {
     enum { OVERHEAD = TFP__HEADER + (TFP__ASAN ? TFP__REDZONE : 0) };
     tfp__thread *thread = tfp__current;
     if (!TFP__LIKELY(size <= TFP__LINEAR_CELL - OVERHEAD && thread && !TFP__GET(tfp__limited)))
@@ -65,7 +58,7 @@ static inline tfp_block *tfp__block_new_cached(size_t size, bool aligned, uint64
     bin->room++;
     TFP__SET(thread->bytes, bytes);
     TFP__SET(thread->count, TFP__GET(thread->count) + 1);
-    TFP__SET(block->state, state);
+    TFP__SET(block->state, TFP__REFERENCE);
     block->size = (uint32_t)size;
     TFP__ASAN_ALLOW(block + 1, size);
     return block;
@@ -90,15 +83,12 @@ static inline bool tfp__block_free_cached(tfp_block *block) {
 
 /* The state of a block that has just lost all of its references. */
 static inline uint64_t tfp__closed(uint64_t state) {
-    return (state & ~(TFP__REFERENCES | TFP__FLOATING)) | TFP__CLOSED;
+    return (state & ~TFP__REFERENCES) | TFP__CLOSED;
 }
 
 /* Swaps the state word and does all that follows from the change. If the word was not `*expected`,
  * it updates that and returns false. */
 bool tfp__block_transition(tfp_block *block, uint64_t *expected, uint64_t desired);
-
-/* Adds one to the count that `unit` and `field` describe. */
-tfp_status tfp__block_acquire(tfp_block *block, uint64_t unit, uint64_t field);
 
 /* As tfp_block_new_from, with any alignment. `allocator` must not be NULL. */
 tfp_status tfp__block_new_from(tfp_allocator *allocator, size_t alignment, size_t size,

@@ -153,6 +153,40 @@ bool tfp__library_keep(void *code) {
     return true;
 }
 
+/* Machine code that puts `number` in the third argument's register, and jumps to `target`. */
+static bool thunk_write(char *code, uint64_t target, uint32_t number) {
+#if defined(__x86_64__)
+    /* endbr64; mov edx, number; movabs rax, target; jmp rax */
+    memcpy(code, "\xf3\x0f\x1e\xfa\xba....\x48\xb8........\xff\xe0", 21);
+    memcpy(code + 5, &number, sizeof number);
+    memcpy(code + 11, &target, sizeof target);
+    return true;
+#elif defined(__aarch64__)
+    /* ldr w2, number; ldr x16, target; br x16 */
+    memcpy(code, (uint32_t[]){0x18000062, 0x58000070, 0xd61f0200, number}, 16);
+    memcpy(code + 16, &target, sizeof target);
+    return true;
+#else
+    return (void)code, (void)target, (void)number, false;
+#endif
+}
+
+void *tfp__thunks_new(void (*target)(void *, size_t, uint32_t), uint32_t first, uint32_t count) {
+    size_t size = (size_t)count * TFP__THUNK_SIZE;
+    char *code = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (code == MAP_FAILED)
+        return NULL;
+    bool written = true;
+    for (uint32_t i = 0; i < count && written; i++)
+        written = thunk_write(code + i * TFP__THUNK_SIZE, (uintptr_t)target, first + i);
+    if (!written || mprotect(code, size, PROT_READ | PROT_EXEC)) {
+        munmap(code, size);
+        return NULL;
+    }
+    __builtin___clear_cache(code, code + size);
+    return code;
+}
+
 /* Avoids stdio, which would allocate outside the memory hook. */
 static bool read_text_file(const char *path, char *text, size_t capacity) {
     int cancellation = cancellation_off();

@@ -64,5 +64,11 @@ tfp__machine_memory tfp__machine_memory_read(const char *root);
 /* Keeps the library that holds `code` loaded for good. False if no library holds it. */
 bool tfp__library_keep(void *code);
 
+/* `count` functions, TFP__THUNK_SIZE bytes apart, that last for ever. Each takes two words, and
+ * calls `target` with them and its own number, from `first`. NULL if the system or the processor
+ * does not allow it. */
+enum { TFP__THUNK_SIZE = 32 };
+void *tfp__thunks_new(void (*target)(void *, size_t, uint32_t), uint32_t first, uint32_t count);
+
 #pragma GCC visibility pop
 #endif

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tfptr
-from tests.pointers.support import (
+from tests.support import (
     Ledger,
     address_of,
     churn,
@@ -226,6 +226,8 @@ def test_no_shuffling_of_the_fields_frees_twice_or_leaks(count):
         TF_Buffer(count).put(made().capacity(1))
         made().zero()
         made().fill(1)
+        Pointer.memset(made(), 0, 1)
+        Pointer.memset(made(), 1, 8)
         made().data(owned)
         made().data(None)
         made().data_deallocator(None)

@@ -5,7 +5,7 @@ import struct
 import pytest
 
 import tfptr
-from tests.pointers.support import Ledger, collector_off, ffi
+from tests.support import Ledger, collector_off, ffi
 from tfptr import (
     ArgumentError,
     ArgumentTypeError,
@@ -17,7 +17,6 @@ from tfptr import (
     Pointer,
     ReadOnlyError,
 )
-from tfptr.pointers import storage
 
 
 def devices(names):
@@ -141,17 +140,3 @@ def test_iterators_and_loops_go_stale(change):
     for use in at.get, at.increment, lambda: vector.insert(at, None), lambda: next(loop):
         with pytest.raises(NullPointerError):
             use()
-
-
-@pytest.mark.parametrize("grow", [lambda v: v.push_back(None), lambda v: v.resize(3)])
-def test_ctrl_c_in_the_middle_of_growth_leaves_a_sound_vector(grow, monkeypatch):
-    def interrupt(*arguments):
-        raise KeyboardInterrupt
-
-    vector, push = DeviceVector(devices("ab")), storage._push
-    with monkeypatch.context() as patch:
-        patch.setattr(storage, "_push", lambda *arguments: interrupt(push(*arguments)))
-        patch.setattr(storage.Storage, "_record", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            grow(vector)
-    assert names(vector.push_back(Device("c", "CPU"))) == "ab-c"

@@ -5,7 +5,7 @@ import struct
 import pytest
 
 import tfptr
-from tests.pointers.support import Ledger, churn, collector_off, ffi
+from tests.support import Ledger, churn, collector_off, ffi
 from tfptr import (
     BoundsError,
     BytePointer,

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.pointers.support import Ledger
+from tests.support import Ledger
 from tfptr import BoundsError, BytePointer, NullPointerError
 
 libc = ctypes.CDLL(None)

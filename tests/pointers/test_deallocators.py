@@ -6,7 +6,8 @@ import threading
 import pytest
 
 import tfptr
-from tests.pointers.support import (
+from tests.support import (
+    SANITIZED,
     Freed,
     Ledger,
     address_of,
@@ -248,16 +249,17 @@ def test_the_background_backlog_is_bounded():
     assert len(threads) == 1100
 
 
-def test_with_no_thread_to_be_had_the_caller_frees(monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
+@pytest.mark.skipif(SANITIZED, reason="the sanitizer needs all of the address space")
+def test_with_no_thread_to_be_had_the_caller_frees(run_python):
+    run_python("""
+        import os, resource
+        from tfptr import BytePointer
 
-    Pointer.interruptDeallocatorThread()
-    tfptr.configure(background=True)
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    freed = Freed()
-    BytePointer.adopt(foreign(1), 1, freed, background=True)
-    assert len(freed) == 1
+        freed, used = [], int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGESIZE")
+        resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 20), -1))  # too little for a stack
+        BytePointer.adopt(4096, 1, freed.append, background=True)
+        assert len(freed) == 1 and len(os.listdir("/proc/self/task")) == 1
+    """)
 
 
 def test_disowning_covers_what_an_object_owns_besides_its_header():
@@ -298,7 +300,7 @@ def test_every_adoption_of_a_buffer_leaves_its_data_to_the_adopting_deallocator(
 def test_disowned_pointers_end_quietly_at_exit(run_python):
     run_python("""
         import tfptr
-        from tfptr.pointers import lease
+        from tfptr.core import _compiled as lease
         lease.kept = [tfptr.IntPointer(1), tfptr.TF_Buffer.newBufferFromString(b"text")]
         for each in lease.kept:
             each.deallocate(False)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tfptr
-from tests.pointers.support import Ledger, address_of, churn, ffi
+from tests.support import Ledger, address_of, churn, ffi
 from tfptr import (
     ArgumentError,
     ArgumentTypeError,

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfptr
-from tests.pointers.support import Ledger, churn
+from tests.support import Ledger, churn
 from tfptr import (
     ArgumentError,
     ArgumentTypeError,

@@ -1,4 +1,4 @@
-"""TensorFlow's types, working without TensorFlow. Import their names from `tfptr`."""
+"""TensorFlow's types, working without TensorFlow."""
 
 from tfptr.framework.allocators import (
     Allocator,
@@ -8,29 +8,31 @@ from tfptr.framework.allocators import (
     WrappedAllocator,
     cpu_allocator,
 )
+from tfptr.framework.attrs import Attrs, attrs_value
 from tfptr.framework.buffer import AbstractTF_Buffer, TF_Buffer
 from tfptr.framework.devices import Device, DeviceVector
 from tfptr.framework.feeds import (
+    EagerTensor,
+    GraphNode,
     TensorHandle,
     TensorHandleTF_OutputPairVector,
     TF_Operation,
     TF_Output,
 )
-from tfptr.framework.queue import PaddingFIFOQueue
-from tfptr.framework.queue_errors import CancelledError, DeadlineExceededError, OutOfRangeError
-from tfptr.framework.shapes import PartialTensorShape
+from tfptr.framework.shapes import MAX_RANK, Dims, PartialTensorShape, as_dims, compatible, describe
 
 __all__ = [
+    "MAX_RANK",
     "AbstractTF_Buffer",
     "AllocRecord",
     "Allocator",
     "AllocatorStats",
-    "CancelledError",
-    "DeadlineExceededError",
+    "Attrs",
     "Device",
     "DeviceVector",
-    "OutOfRangeError",
-    "PaddingFIFOQueue",
+    "Dims",
+    "EagerTensor",
+    "GraphNode",
     "PartialTensorShape",
     "TF_Buffer",
     "TF_Operation",
@@ -39,5 +41,9 @@ __all__ = [
     "TensorHandleTF_OutputPairVector",
     "TrackingAllocator",
     "WrappedAllocator",
+    "as_dims",
+    "attrs_value",
+    "compatible",
     "cpu_allocator",
+    "describe",
 ]

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import ref
 
+from tfptr import core
+from tfptr.binding import Field, Opaque, Pair, payload_of, unowned_object
+from tfptr.core import Call, Resource
 from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError, RangeError
-from tfptr.pointers.allocation import MAX_SIZE, native_allocator, obtain
-from tfptr.pointers.arguments import MISSING, as_count, as_flag, as_integer, is_integer, wrong_type
-from tfptr.pointers.byte_pointer import BytePointer
-from tfptr.pointers.fields import Field
-from tfptr.pointers.lease import BORROWED, Lease
-from tfptr.pointers.memory import Memory
-from tfptr.pointers.opaque import Opaque
-from tfptr.pointers.pointer import Pointer
-from tfptr.pointers.raw import is_unset
-from tfptr.pointers.runtime import address_of, ffi, lib
-from tfptr.pointers.structs import Pair
-from tfptr.pointers.watchers import tell_tracers
+from tfptr.pointers import BytePointer, Pointer, is_unset
+from tfptr.runtime import (
+    MAX_SIZE,
+    MISSING,
+    address_of,
+    as_count,
+    as_flag,
+    as_integer,
+    ffi,
+    is_integer,
+    lib,
+    native_allocator,
+    refusal,
+    wrong_type,
+)
 
 if TYPE_CHECKING:
     from typing import SupportsIndex
@@ -42,18 +46,13 @@ class AllocRecord(NamedTuple):
 
 
 class _State:
-    """What stands behind a real allocator."""
+    """What stands behind a real allocator. It keeps the native one valid."""
 
-    def __init__(self, native: Any, tracker: Any = None) -> None:
-        self.native = native
-        self.tracker = tracker
+    def __init__(self, native: Any, tracker: Resource | None = None) -> None:
+        self.native, self.resource = native, tracker
+        self.tracker = tracker and ffi.cast("tfp_tracker *", tracker.address)
         self.finished = False
-        self.raw: dict[int, Lease] = {}  # what AllocateRaw has given out, by address
-
-
-def _forget_raw(state: ref[_State], address: int) -> None:
-    if (alive := state()) is not None:
-        alive.raw.pop(address, None)
+        self.raw = core.RawBlocks()  # what AllocateRaw has given out
 
 
 def _address_in(pointer: object) -> int:
@@ -78,19 +77,15 @@ class Allocator(Opaque):
 
     __slots__ = ()
 
-    def _state(self) -> tuple[_State, Memory]:
-        state, memory = self._payload(_State)
+    def _state(self) -> _State:
+        state = payload_of(self, _State)
         if state.finished:
             raise NullPointerError("only DeallocateRaw may follow GetRecordsAndUnRef")
-        return state, memory
-
-    def _native_allocator(self) -> tuple[Any, object]:
-        state, memory = self._state()
-        return state.native, memory
+        return state
 
     def Name(self) -> str:
         """The name, which is "cpu" for the runtime's allocator and for trackers around it."""
-        native, _held = self._native_allocator()
+        native = native_allocator(self)
         name: bytes = ffi.string(native.ops.name(native))
         return name.decode()
 
@@ -100,47 +95,36 @@ class Allocator(Opaque):
         No scope takes them, and dropping the pointer does not free them while the allocator lives,
         which for `cpu_allocator()` is for ever.
         """
-        state, _held = self._state()
+        state = self._state()
         boundary, size = as_integer(alignment, "the alignment"), as_count(num_bytes, "the size")
         if not 0 < boundary <= MAX_SIZE or boundary & (boundary - 1):
             raise ArgumentError(f"the alignment must be a power of two up to 2**56, not {boundary}")
-        pointer = BytePointer._over(None, 0, size)
-        pointer._handle = obtain(
-            size, partial(lib.tfp_py_allocate_raw, state.native, boundary, size)
-        )
-        lease = pointer._share()
-        lease.annotate().on_close = (partial(_forget_raw, ref(state), lease.start),)
-        state.raw[lease.start] = lease
-        tell_tracers(pointer)
-        return pointer
+        return Call(state.raw.allocate, BytePointer, size, self, boundary).result
 
     def DeallocateRaw(self, pointer: Pointer | int | None) -> None:
         """Frees what this allocator's `AllocateRaw` returned, once its views have gone.
 
         None and a null pointer are ignored. Anything else, or a second call, raises.
         """
-        state, _held = self._payload(_State)
+        state = payload_of(self, _State)
         address = _address_in(pointer)
         if not address:
             if isinstance(pointer, Pointer) and not is_unset(pointer):
-                raise pointer._null_error()
+                raise core.null_error(pointer)
             return
-        lease = state.raw.pop(address, None)
-        if lease is None:
+        if not state.raw.deallocate(address, "it has been given to DeallocateRaw"):
             raise ArgumentError(
                 f"{address:#x} is not the start of a live allocation from this allocator's "
                 "AllocateRaw; close() a pointer that was made with allocator="
             )
-        lease.annotate().reason = "it has been given to DeallocateRaw"
-        Pointer._over(lease, address).deallocate()
 
     def TracksAllocationSizes(self) -> bool:
         """Whether `RequestedSize`, `AllocatedSize` and `AllocationId` know each allocation."""
-        native, _held = self._native_allocator()
+        native = native_allocator(self)
         return bool(native.tracks_sizes)
 
     def _describe(self, pointer: object, needs_sizes: bool) -> Any:
-        native, _held = self._native_allocator()
+        native = native_allocator(self)
         if needs_sizes and not native.tracks_sizes:
             raise ArgumentError(
                 "this allocator does not track sizes; use TrackingAllocator(base, True)"
@@ -161,7 +145,7 @@ class Allocator(Opaque):
 
     def GetStats(self) -> AllocatorStats:
         """The figures of the allocator at the bottom: a tracker passes the call to its base."""
-        native, _held = self._native_allocator()
+        native = native_allocator(self)
         figures = ffi.new("tfp_allocator_stats *")
         native.ops.stats(native, figures)
         stats = AllocatorStats(*(getattr(figures, name) for name in AllocatorStats._fields))
@@ -169,7 +153,7 @@ class Allocator(Opaque):
 
     def ClearStats(self) -> bool:
         """Restarts those figures: the bytes in use stay, and become the peak."""
-        native, _held = self._native_allocator()
+        native = native_allocator(self)
         return bool(native.ops.clear_stats(native))
 
     def __repr__(self) -> str:
@@ -197,36 +181,32 @@ class TrackingAllocator(Allocator):
         if base is None:
             raise NullPointerError("the base allocator is None")
         tracks = as_flag(track_sizes, "track_sizes")
-        native, _held = native_allocator(base)
-        out = ffi.new("tfp_tracker **")
+        tracker = Resource(lib.tfp_py_tracker_release)
+        status = tracker.acquire(lib.tfp_py_tracker_new, native_allocator(base), tracks)
+        if status == -lib.TFP_OVERFLOW:
+            raise RangeError("trackers nest at most 256 deep")
+        if status < 0:
+            raise refusal(-status, 0)
+        native = lib.tfp_tracker_allocator(ffi.cast("tfp_tracker *", tracker.address))
+        core.own_object(self, _State(native, tracker), tracker.address)
 
-        def attempt() -> int:
-            status: int = lib.tfp_tracker_new(native, tracks, out)
-            if status == lib.TFP_OVERFLOW:
-                raise RangeError("trackers nest at most 256 deep")
-            return -status
-
-        obtain(0, attempt)
-        state = _State(lib.tfp_tracker_allocator(out[0]), out[0])
-        self._create(state, address_of(out[0]), partial(lib.tfp_tracker_release, out[0]))
-
-    def _tracking(self) -> tuple[_State, Memory]:
-        state, memory = self._state()
+    def _tracking(self) -> _State:
+        state = self._state()
         if state.tracker is None:
             raise ArgumentTypeError(
                 "this is only a cast of an Allocator; make one with TrackingAllocator(base, True)"
             )
-        return state, memory
+        return state
 
     def GetSizes(self) -> tuple[int, int, int]:
         """The total, high-watermark and live bytes. The last two are 0 unless sizes are tracked."""
-        state, _held = self._tracking()
+        state = self._tracking()
         sizes = lib.tfp_tracker_read_sizes(state.tracker)
         return sizes.total_bytes, sizes.high_watermark, sizes.live_bytes
 
     def GetCurrentRecords(self) -> list[AllocRecord]:
         """A copy of the records so far, oldest first."""
-        state, _held = self._tracking()
+        state = self._tracking()
         return _records_of(state.tracker)
 
     def GetRecordsAndUnRef(self) -> list[AllocRecord]:
@@ -234,10 +214,11 @@ class TrackingAllocator(Allocator):
 
         Arenas and queues that already use the tracker go on working, unrecorded.
         """
-        state, _held = self._tracking()
-        state.finished = True
-        lib.tfp_tracker_stop_recording(state.tracker)
-        return _records_of(state.tracker)
+        state = self._tracking()
+        records = _records_of(state.tracker)
+        # Neither step is a call, so no interrupt comes between them or loses the result.
+        state.finished = Call(lib.tfp_tracker_stop_recording, state.tracker).result or True
+        return records
 
 
 def _records_of(tracker: Any) -> list[AllocRecord]:
@@ -260,22 +241,27 @@ class WrappedAllocator(
     first: Field[Allocator | None, WrappedAllocator]
     second: Field[TrackingAllocator | None, WrappedAllocator]
 
-    def _native_allocator(self) -> tuple[Any, object]:
-        allocator = self.second() or self.first()
-        if allocator is None:
-            raise NullPointerError("this WrappedAllocator holds no allocator")
-        return allocator._native_allocator()
+
+@native_allocator.register
+def _of_allocator(allocator: Allocator) -> Any:
+    state = allocator._state()
+    view = core.new_view(core.Memory(parent=state), address_of(state.native), 0)
+    return ffi.from_buffer("tfp_allocator *", view)
 
 
-def _lease_on_cpu_allocator() -> Lease:
-    native, memory = lib.tfp_cpu_allocator(), Memory()
-    memory.payload = _State(native)
-    return Lease(BORROWED, memory, address_of(native), address_of(native))
+@native_allocator.register
+def _of_pair(pair: WrappedAllocator) -> Any:
+    allocator = pair.second() or pair.first()
+    if allocator is None:
+        raise NullPointerError("this WrappedAllocator holds no allocator")
+    return _of_allocator(allocator)
 
 
-_CPU = _lease_on_cpu_allocator()
+_CPU = unowned_object(
+    Allocator, _State(lib.tfp_cpu_allocator()), address_of(lib.tfp_cpu_allocator())
+)
 
 
 def cpu_allocator() -> Allocator:
     """The runtime's own allocator, named "cpu". It lives for ever; closing it does nothing."""
-    return Allocator._over(_CPU, _CPU.start)
+    return Allocator(_CPU)

@@ -4,19 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from tfptr import core
+from tfptr.binding import Access, Field, Struct
 from tfptr.errors import Error, NullPointerError
-from tfptr.framework.parts import stored_part
-from tfptr.framework.shapes import PartialTensorShape, as_dims, describe
-from tfptr.pointers import links
-from tfptr.pointers.arguments import as_list, as_long, encode_text, wrong_type
-from tfptr.pointers.byte_pointer import BytePointer
-from tfptr.pointers.fields import Access, Field, NumberAccess
-from tfptr.pointers.lease import BORROWED, Lease
-from tfptr.pointers.memory import UNPINNED, Memory
-from tfptr.pointers.pointer import Pointer
-from tfptr.pointers.runtime import ADDRESS_SPACE, WORD, address_of, ffi, lib, view_at
-from tfptr.pointers.scalars import INT64, UINT64
-from tfptr.pointers.structs import Struct
+from tfptr.framework.shapes import PartialTensorShape, as_dims, describe, shapes_part
+from tfptr.pointers import BytePointer, Pointer, reduce_by_value, stored_offsets
+from tfptr.runtime import LONG_MAX, address_of, as_list, as_long, encode_text, ffi, wrong_type
 
 if TYPE_CHECKING:
     from typing import SupportsIndex
@@ -25,13 +18,10 @@ if TYPE_CHECKING:
 
     from tfptr.framework.shapes import Dims
 
-_LENGTH = NumberAccess(UINT64)
+_LENGTH = core.Layout(code="N")
 _DEFAULTS = bytes(ffi.buffer(ffi.new("tfp_queue_attrs *", {"capacity_": -1})))
 _TERMINATOR = ffi.new("char[1]")
-_EMPTY_TEXT = Lease(BORROWED, UNPINNED, address_of(_TERMINATOR), address_of(_TERMINATOR), True)
-
-_copy = lib.tfp_py_copy
-_new_object = object.__new__
+_NO_TEXT = core.fixed_share(core.Memory(), address_of(_TERMINATOR), address_of(_TERMINATOR), True)
 
 
 class _SpanAccess(Access):
@@ -45,53 +35,57 @@ class _SpanAccess(Access):
         raise NotImplementedError
 
     def read(self, pointer: Any, offset: int) -> Any:
-        target = self.kind._load(pointer, offset + self.data)
-        length = _LENGTH.read(pointer, offset + self.length)
+        target = core.load(self.kind, pointer, offset + self.data)
+        length = core.get_number(pointer, _LENGTH, offset + self.length)
         if target is None or not length:
             return None
-        target._limit = target._capacity = length
-        return target
+        return core.pointer_to(
+            self.kind, core.share_of(target), core.raw_address(target), min(length, LONG_MAX)
+        )
 
     def write(self, pointer: Any, offset: int, value: Any) -> None:
-        field, memory = pointer._shared_access(offset, 2 * WORD.size, True)
         target, length = (None, 0) if value is None else self.span_of(value)
-        address, link = 0, None
-        if target is not None and length:
-            target._access(0, length * target._size)
-            address, link = target._stored() if target is value else stored_part(target)
-        links.store(memory, field + self.data, address, link)
-        WORD.pack_into(ADDRESS_SPACE, field + self.length, length)
+        if target is value and length:
+            core.view(target, 0, length * target.sizeof())
+        core.store(
+            pointer,
+            offset + self.data,
+            target if length else None,
+            Pointer,
+            offset + self.length,
+            length,
+        )
 
 
 class _TextAccess(_SpanAccess):
     def span_of(self, value: Any) -> tuple[Any, int]:
         if isinstance(value, BytePointer):
-            return value, value._text_length()
+            return value, core.text_length(value)
         if not isinstance(value, (str, bytes)):
             raise wrong_type("the name", "a str, bytes or a BytePointer", value)
-        text = encode_text(value) if isinstance(value, str) else value
-        copy = BytePointer._unlisted(len(text))
-        return copy.put(text), len(text)
+        text = encode_text(value) if isinstance(value, str) else bytes(value)
+        return core.new_part(BytePointer, text), len(text)
 
     def read(self, pointer: Any, offset: int) -> Any:
         text = super().read(pointer, offset)
-        return BytePointer._over(_EMPTY_TEXT, _EMPTY_TEXT.start) if text is None else text
+        return core.pointer_to(BytePointer, _NO_TEXT, _NO_TEXT.start) if text is None else text
 
 
 class _ShapesAccess(_SpanAccess):
     def span_of(self, value: Any) -> tuple[Any, int]:
         if isinstance(value, PartialTensorShape):
-            value._held()
-            return value, value._range_bytes() // value._size
+            core.pin_of(value)
+            return value, core.range_size(value) // value.sizeof()
         if isinstance(value, (Pointer, set, dict, range)) or getattr(value, "ndim", 1) == 0:
             raise wrong_type("the shapes", "a PartialTensorShape or a list of shapes", value)
         shapes = [as_dims(shape) for shape in as_list(value, "the shapes")]
-        return PartialTensorShape._array_of(shapes), len(shapes)
+        return shapes_part(shapes), len(shapes)
 
 
 class Attrs(
     Struct,
     ctype="tfp_queue_attrs",
+    defaults=_DEFAULTS,
     fields={
         "shapes_": _ShapesAccess(PartialTensorShape, "tfp_shape_span"),
         "container_": _TextAccess(BytePointer, "tfp_text"),
@@ -113,81 +107,37 @@ class Attrs(
     container_: Field[BytePointer, Attrs]
     shared_name_: Field[BytePointer, Attrs]
 
-    def __init__(self, *source: object, allocator: object = None) -> None:
-        if not source and allocator is None and (handle := _copy(_DEFAULTS, len(_DEFAULTS))):
-            self._own(handle, 1)
-        else:
-            super().__init__(*source, allocator=allocator)
-
-    def _initialize(self) -> None:
-        size = self._capacity * self._size
-        address, _held = self._access(0, size, True)
-        words = view_at(address, size).cast("q")
-        stride, first = self._size // INT64.size, self._offset_of("capacity_") // INT64.size
-        words[first::stride] = memoryview(INT64.pack(-1) * self._capacity).cast("q")
-
-    def _new_memory(self, handle: int, start: int, end: int) -> Memory:
-        """Links the texts that the one-call setters put after the struct."""
-        memory = Memory(handle)
-        if text_bytes := lib.tfp_py_attrs_text_bytes(handle):
-            for name in ("container_", "shared_name_"):
-                field = start + self._offset_of(name) + ffi.offsetof("tfp_text", "data")
-                memory.links[field] = (None, Lease(BORROWED, None, end, end + text_bytes))
-        return memory
-
-    def _quick_source(self) -> int:
-        return self._handle if self._lease is None and not self._position else 0
-
-    def _changed(self, handle: int, field: str, value: object) -> Self:
-        copy = _new_object(type(self))
-        if handle:
-            return copy._own(handle, 1)
+    def _changed(self, setter: Any, value: object) -> Self:
         if value is None:
-            raise NullPointerError(f"the {field.rstrip('_')} cannot be None")
-        staged = self._scratch()
-        staged._copy_from(self, self._size)
-        getattr(staged, field)(value)
-        copy._allocate(1, None, False)._copy_from(staged, self._size)
+            raise NullPointerError(f"the {setter.__name__.rstrip('_')} cannot be None")
+        copy = core.duplicate(self)
+        try:
+            setter(copy, value)
+        except BaseException:
+            copy.deallocate()
+            raise
         return copy
 
     def Shapes(self, shapes: Any, /) -> Self:
         """A copy with these shapes, one for each component: a list of shapes or of plain lists,
         which is copied, or position..limit of a PartialTensorShape."""
-        return self._changed(0, "shapes_", shapes)
+        return self._changed(Attrs.shapes_, shapes)
 
     def Capacity(self, capacity: int, /) -> Self:
         """A copy that holds at most so many elements; a negative number is no bound."""
-        number = as_long(capacity, "the capacity")
-        handle = lib.tfp_py_attrs_with_capacity(self._quick_source(), number)
-        return self._changed(handle, "capacity_", number)
+        return self._changed(Attrs.capacity_, as_long(capacity, "the capacity"))
 
     def Container(self, name: str | bytes | BytePointer, /) -> Self:
         """A copy in this container. Queues are shared only within one."""
-        return self._with_text(lib.tfp_py_attrs_with_container, "container_", name)
+        return self._changed(Attrs.container_, name)
 
     def SharedName(self, name: str | bytes | BytePointer, /) -> Self:
         """A copy with this shared name. Queues that have the same one are one queue."""
-        return self._with_text(lib.tfp_py_attrs_with_shared_name, "shared_name_", name)
-
-    def _with_text(self, quick: Any, field: str, name: object) -> Self:
-        if type(name) is str:
-            name = name.encode() if name.isascii() else encode_text(name)
-        handle = quick(self._quick_source(), name, len(name)) if type(name) is bytes else 0
-        return self._changed(handle, field, name)
-
-    def _value(self) -> tuple[list[Dims], int, bytes, bytes]:
-        """The shapes, capacity, container and shared name, as plain values."""
-        shapes = self.shapes_()
-        return (
-            [] if shapes is None else shapes._all_dims(),
-            self.capacity_(),
-            bytes(self.container_()),
-            bytes(self.shared_name_()),
-        )
+        return self._changed(Attrs.shared_name_, name)
 
     def __repr__(self) -> str:
         try:
-            shapes, capacity, container, shared_name = self._value()
+            shapes, capacity, container, shared_name = attrs_value(self)
         except Error:
             return super().__repr__()
         return (
@@ -197,16 +147,30 @@ class Attrs(
         )
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return self._reduce_by_value(protocol)
+        return reduce_by_value(self, protocol)
 
     def _pickle_contents(self, protocol: SupportsIndex) -> Any:
-        indices = range(-self._position, self._stored_count() - self._position)
-        return [self._element(index)._value() for index in indices]
+        size = len(_DEFAULTS)
+        return [
+            attrs_value(core.part_of(Attrs, self, offset, size, 1))
+            for offset in stored_offsets(self)
+        ]
 
     def _unpickle_contents(self, contents: Any) -> None:
-        self._allocate(len(contents))
+        core.allocate(self, len(contents))
         for element, (shapes, capacity, container, name) in zip(self, contents, strict=True):
             element.shapes_(shapes).capacity_(capacity).container_(container).shared_name_(name)
+
+
+def attrs_value(attrs: Attrs) -> tuple[list[Dims], int, bytes, bytes]:
+    """The shapes, capacity, container and shared name, as plain values."""
+    shapes = attrs.shapes_()
+    return (
+        [] if shapes is None else shapes._all_dims(),
+        attrs.capacity_(),
+        bytes(attrs.container_()),
+        bytes(attrs.shared_name_()),
+    )
 
 
 Attrs.__qualname__ = "PaddingFIFOQueue.Attrs"

@@ -2,41 +2,70 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
-from tfptr.errors import ArgumentError, NullPointerError
+from tfptr import core
+from tfptr.binding import Code, Field, FunctionPointer, PointerAccess, Struct, code_of
+from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError
 from tfptr.framework.buffer_data import (
-    FIELDS,
-    BufferMemory,
-    Data_deallocator_Pointer_long,
-    link_data,
+    allocate_buffers,
+    allocate_filled,
+    release_data,
     release_element,
-    stated_by_length,
 )
-from tfptr.pointers.allocation import NO_RECLAIM, obtain
-from tfptr.pointers.arguments import MISSING, as_count, as_flag, encode_text, wrong_type
-from tfptr.pointers.core import PointerCore
-from tfptr.pointers.fields import Field, NumberAccess, PointerAccess
-from tfptr.pointers.foreign import buffer_address, buffer_of, is_scalar
-from tfptr.pointers.pointer import Pointer
-from tfptr.pointers.runtime import LONG_JOB, WORD, lib, without_gil
-from tfptr.pointers.scalars import UINT64
-from tfptr.pointers.structs import Struct
+from tfptr.pointers import (
+    Pointer,
+    buffer_of,
+    is_scalar,
+    is_unset,
+    reduce_by_value,
+    stored_bytes,
+    stored_offsets,
+)
+from tfptr.runtime import (
+    MISSING,
+    WORD_SIZE,
+    as_count,
+    as_flag,
+    as_long_count,
+    encode_text,
+    wrong_type,
+)
 
 if TYPE_CHECKING:
     from typing import SupportsIndex
 
     from typing_extensions import Buffer, Self
 
-    from tfptr.pointers.lease import Lease
-    from tfptr.pointers.memory import Memory
+_LENGTH = core.Layout(code="N")
 
-_from_bytes = lib.tfp_py_buffer_from_bytes
-_copy_without_gil = without_gil("tfp_py_buffer_copy")
-_close = lib.tfp_py_close
-_new_object = object.__new__
+
+class Data_deallocator_Pointer_long(FunctionPointer, ctype="void (*)(void *, size_t)"):
+    """Frees a TF_Buffer's data: `call(data, length)`.
+
+    Make one from a Python callable, from a C function of cffi or ctypes, or by subclassing it with
+    a `call` method. When a C thread calls Python code through it, a thread of tfptr's makes the call.
+    """
+
+    __slots__ = ()
+
+    def _publish(self, code: Code, callback: int) -> None:
+        gate = core.Gate(callback, code.native)
+        core.own_object(self, code, gate.address or callback, gate.close)
+
+    def _invoke(self, *arguments: Any) -> None:
+        if len(arguments) != 2:
+            raise ArgumentTypeError("a data deallocator takes the data and its length")
+        data, length = arguments[0], as_long_count(arguments[1], "the length")
+        address, share = 0, None
+        if not is_unset(data):
+            address, share = core.view_at_position(data).address, core.share_of(data)
+        if not release_data(code_of(self), self.address(), share, address, length, False, False):
+            raise ArgumentError("this deallocator did not allocate that data, and cannot free it")
+
+
 _DataDeallocator: TypeAlias = Data_deallocator_Pointer_long
-_LENGTH = NumberAccess(UINT64)
 
 
 class AbstractTF_Buffer(Struct):
@@ -50,38 +79,35 @@ class AbstractTF_Buffer(Struct):
     @staticmethod
     def newBuffer() -> TF_Buffer:
         """An empty buffer, as for an out-parameter."""
-        return _new_object(TF_Buffer)._own(_new_buffers(1), 0)
+        return allocate_buffers(core.blank(TF_Buffer), 1, 0)
 
     @staticmethod
     def newBufferFromString(contents: Buffer | str | Pointer, /) -> TF_Buffer:
         """A buffer that owns a copy of bytes, of UTF-8 text, or of a pointer's position..limit."""
-        handle = _from_bytes(contents, len(contents)) if type(contents) is bytes else 0
-        return _new_object(TF_Buffer)._own(handle or _copy_to_buffer(contents), 0)
+        return allocate_filled(
+            core.blank(TF_Buffer), contents if type(contents) is bytes else _bytes_in(contents)
+        )
 
     def delete(self) -> None:
         """Closes the buffer whatever its count. Each element's data_deallocator runs once."""
-        self._end(_close)
+        core.deallocate(self, True)
 
 
-def _new_buffers(count: int) -> int:
-    size = count * FIELDS.size
-    return obtain(size, lambda: lib.tfp_py_buffers(size, NO_RECLAIM))
-
-
-def _copy_to_buffer(contents: Any) -> int:
+def _bytes_in(contents: Any) -> bytes | core.View:
     if contents is None:
         raise NullPointerError("cannot make a buffer from None")
-    if isinstance(contents, PointerCore):
-        size = contents._range_bytes() if contents._limit else 0
-        address, _held = contents._access(0, size or not contents._share().sized)
-    else:
-        view = buffer_of(encode_text(contents) if isinstance(contents, str) else contents)
-        if view is None or is_scalar(view):
-            raise wrong_type("the contents", "bytes, a text or a Pointer", contents)
-        view = view if view.c_contiguous else memoryview(view.tobytes())
-        address, size = buffer_address(view), view.nbytes
-    copy = lib.tfp_py_buffer_copy if size < LONG_JOB else _copy_without_gil
-    return obtain(size, lambda: copy(size, NO_RECLAIM, address))
+    if isinstance(contents, Pointer):
+        size = core.range_size(contents) if contents.limit() else 0
+        core.view(
+            contents, 0, int(not core.share_of(contents).is_sized)
+        )  # an unknown size is not 0
+        return core.view(contents, 0, size)
+    if isinstance(contents, str):
+        return encode_text(contents)
+    view = buffer_of(contents)
+    if view is None or is_scalar(view):
+        raise wrong_type("the contents", "bytes, a text or a Pointer", contents)
+    return core.view(Pointer(view), 0, view.nbytes) if view.c_contiguous else view.tobytes()
 
 
 class TF_Buffer(
@@ -105,29 +131,11 @@ class TF_Buffer(
 
     data_deallocator: Field[Data_deallocator_Pointer_long | None, TF_Buffer]
 
-    def _allocate(self, count: object, allocator: object = None, zeroed: bool = True) -> Self:
+    def _allocate(self, count: object, allocator: object) -> None:
         if allocator is not None:
             raise ArgumentError("a TF_Buffer takes no allocator; give one to its data")
         elements = as_count(count, "the size")
-        return self._own(_new_buffers(elements), elements)
-
-    def _initialize(self) -> None:
-        if not self._handle:
-            raise ArgumentError("an arena cannot run a TF_Buffer's deallocator; use a scope")
-
-    def _new_memory(self, handle: int, start: int, end: int) -> Memory:
-        return BufferMemory(handle, start, end)
-
-    def _lease_on_block(self) -> Lease:
-        lease = super()._lease_on_block()
-        if isinstance(lease.memory, BufferMemory):
-            lease.annotate().on_close = (lease.memory.note_closing,)
-        return lease
-
-    def _link_data(self) -> None:
-        element, memory = self._shared_access(0, self._size)
-        if isinstance(memory, BufferMemory) and element in memory.elements:
-            link_data(memory, element)
+        allocate_buffers(self, elements, elements)
 
     @overload
     def data(self, /) -> Pointer | None: ...
@@ -137,13 +145,15 @@ class TF_Buffer(
         """Gets or sets the data pointer. As in JavaCPP, the result has no capacity of its own:
         read it as `BytePointer(b.data()).capacity(b.length())`. It outlives a buffer that is
         dropped, and is null once the data has been freed by closing the buffer."""
-        self._link_data()
         if data is not MISSING:
-            self._store(0, data, Pointer)
+            core.store(self, 0, data, Pointer)
             return self
-        pointer = Pointer._load(self, 0)
-        if pointer is not None:
-            stated_by_length(pointer._share(), self.length())
+        pointer, length = core.load(Pointer, self, 0), self.length()
+        if pointer is not None and (share := core.share_of(pointer)).start == share.end:
+            with suppress(
+                ArgumentError
+            ):  # foreign data is as long as its buffer says, if it can be
+                pointer.capacity(length).capacity(0)
         return pointer
 
     @overload
@@ -153,9 +163,9 @@ class TF_Buffer(
     def length(self, length: SupportsIndex = MISSING, /) -> Any:
         """Gets or sets the length of the data, in bytes."""
         if length is MISSING:
-            return _LENGTH.read(self, WORD.size)
-        self._link_data()  # the old length is the true extent of data that C code put here
-        _LENGTH.write(self, WORD.size, length)
+            return core.get_number(self, _LENGTH, WORD_SIZE)
+        core.load(Pointer, self, 0)  # notes the old length: the true extent of data that C put here
+        core.put_number(self, _LENGTH, WORD_SIZE, length)
         return self
 
     def _contents(self) -> Pointer | None:
@@ -165,7 +175,7 @@ class TF_Buffer(
             if length:
                 raise NullPointerError(f"this TF_Buffer has a length of {length} but no data")
             return None
-        data._access(0, length)
+        core.view(data, 0, length)
         return data.capacity(length) if length else None
 
     def __bytes__(self) -> bytes:
@@ -173,23 +183,26 @@ class TF_Buffer(
         return b"" if contents is None else bytes(contents)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return self._reduce_by_value(protocol)
+        return reduce_by_value(self, protocol)
 
     def _pickle_contents(self, protocol: SupportsIndex) -> Any:
-        from tfptr.pointers.byte_pointer import BytePointer
-
-        cursor = self.getPointer()
-        parts = [cursor.position(index)._contents() for index in range(self._stored_count())]
-        return [part and BytePointer(part)._stored_bytes(protocol) for part in parts]
+        size = self.sizeof()
+        parts = [
+            core.part_of(TF_Buffer, self, offset, size, 1)._contents()
+            for offset in stored_offsets(self)
+        ]
+        return [part and stored_bytes(part, protocol) for part in parts]
 
     def _unpickle_contents(self, contents: Any) -> None:
-        self._allocate(len(contents))
+        self._allocate(len(contents), None)
         for index, part in enumerate(contents):
             if part is not None:
-                owner = TF_Buffer._over(None, 0, 1)
-                owner._handle = _copy_to_buffer(part)
-                self._copy_from(owner, self._size, index * self._size)
-                owner.data_deallocator(None)
+                with core.unscoped(), TF_Buffer.newBufferFromString(part) as owner:
+                    self[index] = owner
+                    owner.data_deallocator(None)
+
+
+core.layout_of(TF_Buffer).allocates = False  # its elements need their deallocators run
 
 
 class DeleteDeallocator(TF_Buffer):
@@ -200,15 +213,15 @@ class DeleteDeallocator(TF_Buffer):
     def __init__(self, buffer: TF_Buffer, /) -> None:
         if not isinstance(buffer, Pointer):
             raise wrong_type("the buffer", "a TF_Buffer", buffer)
-        self._cast(buffer)
+        core.cast_from(self, buffer)
 
     def deallocate(self, deallocate: bool = True, /) -> None:
         """Deletes the buffer, and makes this cast null."""
         if self.referenceCount() >= 0:
             super().deallocate(deallocate)
         elif as_flag(deallocate, "the argument") and not self.isNull():
-            element, memory = self._shared_access(0, self._size, True)
-            release_element(memory, element)
+            element = core.view(self, 0, self.sizeof(), True)
+            release_element(element.memory, element.address, False, False)
             self.setNull()
 
 

@@ -1,4 +1,4 @@
-"""Who frees a TF_Buffer's data, and when.
+"""Who frees a TF_Buffer's data, and when. It is compiled, so no interrupt can stop a release halfway.
 
 The struct's three fields can be moved, copied and overwritten one by one, so a deallocator is never
 simply called: `release_data` first asks whose memory the data is.
@@ -6,246 +6,221 @@ simply called: `release_data` first asks whose memory the data is.
 
 from __future__ import annotations
 
-from functools import partial
-from struct import Struct
-from typing import TYPE_CHECKING, Any
-from weakref import ref
+from typing import Any
 
-from tfptr.errors import ArgumentError, ArgumentTypeError
-from tfptr.pointers import links, mailbox
-from tfptr.pointers.arguments import as_long_count
-from tfptr.pointers.core import as_pointer, checked_end
-from tfptr.pointers.foreign import LIBC_FREE, keep_library
-from tfptr.pointers.functions import Code, FunctionPointer
-from tfptr.pointers.lease import ADOPTED, CARRIED, FOREIGN, MALLOC, TAKEN, Lease
-from tfptr.pointers.memory import Memory
-from tfptr.pointers.pointer import Pointer
-from tfptr.pointers.raw import is_unset, retire
-from tfptr.pointers.runtime import ADDRESS_SPACE, LOCK, WORD, ffi, lib, view_at
+import cython
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from tfptr.binding import Code
+from tfptr.core import (
+    Memory,
+    disown_memory,
+    foreign_share,
+    free_later,
+    is_from_malloc,
+    is_part,
+    is_unclaimed,
+    link_at,
+    memory_of,
+    obtain,
+    on_release,
+    own,
+    owning_share,
+    pointer_to,
+    relink,
+    revoke,
+    root_of,
+    run_each,
+    share_at,
+)
+from tfptr.core.c_api import Dynamic
+from tfptr.pointers import LIBC_FREE, Pointer, keep_library
+from tfptr.runtime import lib
 
-    from typing_extensions import Self
+SIZE = cython.declare(cython.longlong, 24)
+DATA = cython.declare(cython.int, 0)
+LENGTH = cython.declare(cython.int, 1)
+DEALLOCATOR = cython.declare(cython.int, 2)
 
-FIELDS = Struct("PNP")
-_DEALLOCATOR_OFFSET = 2 * WORD.size
-_RUNTIME_FREE = lib.tfp_py_buffer_deallocator()
-_FREED = "its buffer's deallocator has been run on it"
-_PUT_BY_C = object()  # the payload of foreign data that only its buffer knew of
+RUNTIME_FREE = cython.declare(cython.ulonglong, lib.tfp_py_buffer_deallocator())
+FREED = cython.declare(str, "its buffer's deallocator has been run on it")
 
-_free_gates = list(range(lib.TFP_PY_GATES))
+# The payloads of data that tfptr copied, and of foreign data that only its buffer knew of.
+COPIED = cython.declare(object, object())
+PUT_BY_C = cython.declare(object, object())
 
-
-class Data_deallocator_Pointer_long(FunctionPointer, ctype="void (*)(void *, size_t)"):
-    """Frees a TF_Buffer's data: `call(data, length)`.
-
-    Make one from a Python callable, from a C function of cffi or ctypes, or by subclassing it with
-    a `call` method. When a C thread calls Python code through it, the call is queued for the main
-    thread.
-    """
-
-    __slots__ = ()
-
-    def _entry_point(self, code: Code) -> tuple[int, Callable[[], object] | None]:
-        callback, _ = super()._entry_point(code)
-        try:
-            gate = _free_gates.pop()
-        except IndexError:
-            return callback, None
-        recipient = mailbox.register(partial(_deliver, ref(code)))
-        return lib.tfp_py_gate_set(gate, callback, recipient), partial(_close_gate, gate, recipient)
-
-    def _invoke(self, *arguments: Any) -> None:
-        if len(arguments) != 2:
-            raise ArgumentTypeError("a data deallocator takes the data and its length")
-        data, length = arguments[0], as_long_count(arguments[1], "the length")
-        address, lease = 0, None
-        if not is_unset(data):
-            address, lease = as_pointer(data, "the data")._stored()[0], data._share()
-        if not release_data(self, lease, address, length):
-            raise ArgumentError("this deallocator did not allocate that data, and cannot free it")
+c_copy = cython.declare(Dynamic, lib.tfp_py_buffer_copy)
+c_size = cython.declare(Dynamic, lib.tfp_py_size)
 
 
-def _deliver(code: Callable[[], Code | None], data: int, length: int) -> None:
-    target: Any = code()
-    if target is not None:
-        target.native(ffi.cast("void *", data), length)
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def fields_at(element: cython.longlong) -> cython.p_ulonglong:
+    return cython.cast(cython.p_ulonglong, element)
 
 
-def _close_gate(gate: int, recipient: int) -> None:
-    lib.tfp_py_gate_set(gate, 0, 0)
-    mailbox.collect()
-    mailbox.unregister(recipient)
-    _free_gates.append(gate)
+@cython.cfunc
+def own_buffers(pointer: Any, block: Any, count: Any, capacity: Any) -> Any:
+    memory = Memory(block)
+    on_release(memory, release_elements, link_elements)
+    return own(pointer, memory, block, count * SIZE, capacity)
 
 
+def allocate_buffers(pointer: Any, count: Any, capacity: Any) -> Any:
+    return own_buffers(pointer, obtain(count * SIZE, lib.tfp_py_buffers, (count,)), count, capacity)
+
+
+def allocate_filled(pointer: Any, contents: Any) -> Any:
+    """One buffer with a copy of `contents`, which are bytes or a `core.View`."""
+    if type(contents) is bytes:
+        address: Any = cython.cast(cython.longlong, cython.cast(cython.p_char, contents))
+        size = len(contents)
+    else:
+        address, size = contents.address, contents.size
+    return own_buffers(pointer, obtain(size, c_copy, (address, size)), 1, 0)
+
+
+def link_elements(memory: Any, address: Any, size: Any) -> None:
+    """Before some of the bytes are copied or overwritten, notes what C code has put there."""
+    start: cython.longlong = memory.block
+    end: cython.longlong = min(address + size, start + c_size(memory.block))
+    element: cython.longlong = start + max(0, address - start) // SIZE * SIZE
+    while element < end:
+        if fields_at(element)[DATA]:
+            link_data(memory, element)
+        element += SIZE
+
+
+@cython.cfunc
+def link_data(memory: Any, element: Any) -> Any:
+    """The share of a buffer's data, which all its aliases then have in common; None if it is null."""
+    fields = fields_at(element)
+    data, earlier = fields[DATA], link_at(memory, element)
+    if not data or (share := share_at(memory, element)) is not None:
+        return share if data else None
+    block = lib.tfp_py_pin(data) if is_unseen_copy(memory, element) else 0
+    if block:
+        share = owning_share(Memory(block, None, COPIED), data, c_size(block), False)
+        # This link says that the copy has been seen, even if raw bytes are written over the other.
+        relink(memory, element + 8 * DEALLOCATOR, foreign_share(Memory(), RUNTIME_FREE))
+    else:
+        is_possible = data < 1 << 57 and fields[LENGTH] < 1 << 57
+        address = data if data < 1 << 63 else -1
+        share = foreign_share(Memory(None, None, PUT_BY_C), address, fields[LENGTH] * is_possible)
+    leave_to_c(earlier if relink(memory, element, share) else share)
+    return share_at(memory, element)
+
+
+@cython.cfunc
+def is_unseen_copy(memory: Any, element: Any) -> cython.bint:
+    """Whether the fields are still as the runtime filled them."""
+    if fields_at(element)[DEALLOCATOR] != RUNTIME_FREE:
+        return False
+    return link_at(memory, element) is None and link_at(memory, element + 8 * DEALLOCATOR) is None
+
+
+@cython.cfunc
+def leave_to_c(share: Any) -> cython.void:
+    """C code has taken our copy out of the buffer, and with it the duty to free it."""
+    memory = share and memory_of(share)
+    if memory is not None and memory.payload is COPIED:
+        disown_memory(memory, False)
+
+
+def release_elements(memory: Any) -> None:
+    """For a Memory that is going. The runtime itself frees a copy that Python has never seen."""
+    element: cython.longlong = memory.block
+    end: cython.longlong = element + c_size(memory.block)
+    while element < end:
+        is_used = fields_at(element)[DEALLOCATOR] or link_at(memory, element) is not None
+        if is_used and not is_unseen_copy(memory, element):
+            release_element(memory, element, not memory.is_closed, True)
+        element += SIZE
+
+
+@cython.ccall
+def release_element(memory: Any, element: Any, was_dropped: Any, is_unraisable: Any) -> None:
+    """Runs one buffer's deallocator, if it has one, and clears that field."""
+    fields, field = fields_at(element), element + 8 * DEALLOCATOR
+    entry = fields[DEALLOCATOR]
+    if not fields[DATA]:
+        leave_to_c(link_at(memory, element))
+    function = share_at(memory, field) if entry else None
+    holder = function and memory_of(function)
+    code = holder.payload if holder is not None and isinstance(holder.payload, Code) else None
+    is_function = code is not None or (entry != 0 and keep_library(entry))  # else raw bytes
+    data = link_data(memory, element) if is_function else None
+    fields[DEALLOCATOR] = 0
+    if is_function:
+        release_data(code, entry, data, fields[DATA], fields[LENGTH], was_dropped, is_unraisable)
+
+
+@cython.ccall
 def release_data(
-    function: FunctionPointer, data: Lease | None, address: int, length: int, dropped: bool = False
-) -> bool:
-    """Runs a deallocator, now or when the data's last pin goes. False if it must not be run.
+    code: Any,
+    entry: Any,
+    data: Any,
+    address: Any,
+    length: Any,
+    was_dropped: Any,
+    is_unraisable: Any,
+) -> Any:
+    """Runs a deallocator now, or when the data's last pin goes. False if it must not be run.
 
-    If the buffer was `dropped` and not closed, pointers read from it stay usable, as pins.
+    If the buffer was dropped and not closed, the pointers that were read from it stay usable.
     """
-    code, held = function._code()
-    python, entry = code and code.python, function._address
-
-    def run(lease: Lease | None, _held: object = held) -> None:
-        if python:
-            python(lease and Pointer._over(lease, address), length)
-        else:
-            ffi.cast(function._signature, entry)(ffi.cast("void *", address), length)
-
+    python = code and code.python
     if data is None:
-        run(None)
+        call(code, entry, None, address, length, is_unraisable)
         return True
-    memory = data.memory
+    memory, root = memory_of(data), root_of(data)
     if memory is None:
         return False
-    if entry == _RUNTIME_FREE:
-        if data.kind is not CARRIED or address != data.start:
+    if entry == RUNTIME_FREE:
+        is_ours = memory.payload is COPIED and is_part(root) and address == root.start
+        if is_ours and not was_dropped:
+            revoke(root, FREED)
+        elif is_ours:
+            lib.tfp_py_close(memory.block)  # its bytes count as pinned, if a view still holds them
+        return is_ours
+    is_heap_block = is_from_malloc(data)
+    if is_unclaimed(data) and not (is_heap_block and python):
+        if is_heap_block and address != root.start:
             return False
-        if pin := memory.keeper().pin:
-            lib.tfp_py_close(pin)  # its bytes now count as pinned, if a view still holds them
-        if not dropped:
-            data.close(_FREED)
-        return True
-    if data.kind in (FOREIGN, ADOPTED) or (data.kind is MALLOC and not python):
-        if data.kind is MALLOC and address != data.start:
-            return False
-        last_look = data.borrow(Memory())
-
-        def run_last() -> None:
-            try:
-                run(last_look)
-            finally:
-                last_look.close(_FREED)
-
-        if dropped and memory.payload is _PUT_BY_C:
-            data.kind = TAKEN
-            memory.on_release(run_last)
-            return True
-        return retire(data, memory, run_last, _FREED)
+        last = LastCall(code, entry, data.start, data.end, address, length)
+        return free_later(data, last, None if was_dropped and memory.payload is PUT_BY_C else FREED)
     # The data has an owner that will free it. A function that the user chose is told; one that is
     # known to free, or that came with other data, would corrupt a heap.
-    if code is None or entry == LIBC_FREE or memory.payload is _PUT_BY_C:
+    if code is None or entry == LIBC_FREE or memory.payload is PUT_BY_C:
         return False
-    run(data)
+    call(code, entry, data, address, length, is_unraisable)
     return True
 
 
-def link_data(memory: Memory, element: int) -> None:
-    """Gives a link to data that C code put in a buffer, so that all its aliases share one lease."""
-    with LOCK:
-        data, length, function = FIELDS.unpack_from(ADDRESS_SPACE, element)
-        link = memory.links.get(element)
-        if not data or links.known_lease(link, memory, data):
-            return
-        if function == _RUNTIME_FREE and link is None and (pin := lib.tfp_py_pin_owner(data)):
-            holder = Memory(pin)
-            holder.finalizers = (partial(lib.tfp_py_close, pin),)
-            lease = Lease(CARRIED, holder, data, data + lib.tfp_py_size(pin))
-        else:
-            holder = Memory()
-            holder.payload = _PUT_BY_C
-            lease = stated_by_length(links.foreign_lease(holder, data), length)
-        _surrender(link)
-        memory.links[element] = (holder, lease)
-    del link  # outside the lock, since it may run a deallocator
+@cython.cfunc
+def call(
+    code: Any, entry: Any, data: Any, address: Any, length: Any, is_unraisable: Any
+) -> cython.void:
+    if code is None or code.python is None:
+        lib.tfp_py_call_deallocator(entry, address, length)
+    elif is_unraisable:
+        run_each([code.python], (data and pointer_to(Pointer, data, address), length))
+    else:
+        code.python(data and pointer_to(Pointer, data, address), length)
 
 
-def stated_by_length(lease: Lease, length: int) -> Lease:
-    """Foreign data is as long as its buffer says."""
-    if lease.kind is FOREIGN and lease.start == lease.end:
-        try:
-            lease.end = checked_end(lease.start, length)
-        except ArgumentError:
-            pass  # it stays unreadable
-    return lease
+@cython.final
+@cython.cclass
+class LastCall:
+    """A finalizer. Every other pointer to the data has ended, so the deallocator gets a new one."""
 
+    arguments: tuple[Any, ...]
 
-def _surrender(link: Any) -> None:
-    """C code has taken our copy out of the buffer, and with it the duty to free it."""
-    if link and link[1].kind is CARRIED and link[1].memory is not None:
-        link[1].memory.keeper().finalizers = ()
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
 
-
-def release_element(memory: Memory, element: int, dropped: bool = False) -> None:
-    """Runs one buffer's deallocator, if it has one, and clears that field."""
-    field = element + _DEALLOCATOR_OFFSET
-    data, length, _ = FIELDS.unpack_from(ADDRESS_SPACE, element)
-    entry, function_lease = links.load(memory, field)
-    if not data:
-        _surrender(memory.links.get(element))
-    if not entry:
-        return
-    WORD.pack_into(ADDRESS_SPACE, field, 0)
-    if not memory.links.get(field) and not keep_library(entry):
-        return  # raw bytes were written over it
-    if function_lease is not None and function_lease.kind is FOREIGN:
-        function_lease = links.foreign_lease(Memory(), entry)  # one that does not hold `memory`
-    link_data(memory, element)
-    lease = links.known_lease(memory.links.get(element), memory, data) if data else None
-    function = Data_deallocator_Pointer_long._over(function_lease, entry)
-    release_data(function, lease, data, length, dropped)
-
-
-class BufferMemory(Memory):
-    """Owned TF_Buffer elements, whose deallocators run when the last pin goes."""
-
-    __slots__ = ("dropped", "elements")
-    _always_finalize = True
-
-    def __init__(self, pin: int, start: int, end: int) -> None:
-        super().__init__(pin)
-        self.elements = range(start, end, FIELDS.size)
-        self.dropped = True
-        if len(self.elements) == 1:
-            link_data(self, start)
-
-    def note_closing(self) -> None:
-        self.dropped = False
-
-    def _bequeath(self) -> Self:
-        heir = super()._bequeath()
-        heir.elements, heir.dropped = self.elements, self.dropped
-        return heir
-
-    def _carried(self) -> dict[int, Memory]:
-        """By element, the data that tfptr has copied for it."""
-        self.linked_fields(self.elements.start, len(self.elements) * FIELDS.size)
-        return {
-            element: data
-            for element, (_, lease) in list(self.links.items())
-            if lease.kind is CARRIED and (data := lease.memory) is not None
-        }
-
-    def disown_parts(self) -> None:
-        super().disown_parts()
-        for data in self._carried().values():
-            if pin := data.keeper().pin:
-                lib.tfp_py_disown(pin)
-
-    def abandon(self) -> None:
-        super().abandon()
-        if not self._exiting():
-            for element in self._carried():  # unpinned, so that C's deallocator call frees it
-                _surrender(self.links.pop(element, None))
-
-    def linked_fields(self, address: int, size: int) -> list[int]:
-        first = max(0, address - self.elements.start) // FIELDS.size
-        last = -((self.elements.start - address - size) // FIELDS.size)
-        for element in self._filled(self.elements[first:last]):
-            link_data(self, element)
-        return super().linked_fields(address, size)
-
-    def _filled(self, elements: range) -> list[int]:
-        fields = FIELDS.iter_unpack(view_at(elements.start, len(elements) * FIELDS.size))
-        return [element for element, each in zip(elements, fields, strict=True) if any(each)]
-
-    def finalize(self) -> None:
-        if self.pin:
-            due = sorted({*self._filled(self.elements), *filter(self.elements.count, self.links)})
-            release = partial(release_element, self, dropped=self.dropped)
-            self.finalizers = (*(partial(release, each) for each in due[::-1]), *self.finalizers)
-        super().finalize()
+    def __call__(self, memory: Any) -> None:
+        code, entry, start, end, address, length = self.arguments
+        data = foreign_share(memory, start, end - start)
+        call(code, entry, data, address, length, True)
+        revoke(data, FREED)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from tfptr import core
+from tfptr.binding import Opaque, PointerVector, payload_of
 from tfptr.errors import ArgumentTypeError, NullPointerError
-from tfptr.pointers.arguments import MISSING, as_long_count, wrong_type
-from tfptr.pointers.opaque import Opaque
-from tfptr.pointers.vectors import PointerVector
+from tfptr.runtime import MISSING, as_long_count, wrong_type
 
 if TYPE_CHECKING:
     from typing import SupportsIndex
@@ -39,23 +39,23 @@ class Device(Opaque):
         if not isinstance(device_type, str):
             raise wrong_type("the device type", 'a str such as "CPU"', device_type)
         limit = as_long_count(memory_limit, "the memory limit")
-        self._create(_Attributes(name, device_type, limit))
+        core.own_object(self, _Attributes(name, device_type, limit))
 
     def name(self) -> str:
         """The full name, as it was given."""
-        return self._payload(_Attributes)[0].name
+        return payload_of(self, _Attributes).name
 
     def device_type(self) -> str:
         """The kind of device, such as "CPU"."""
-        return self._payload(_Attributes)[0].device_type
+        return payload_of(self, _Attributes).device_type
 
     def memory_limit(self) -> int:
         """The device's memory in bytes. It describes the device, and limits nothing in tfptr."""
-        return self._payload(_Attributes)[0].memory_limit
+        return payload_of(self, _Attributes).memory_limit
 
     def __repr__(self) -> str:
         try:
-            name, device_type, limit = self._payload(_Attributes)[0]
+            name, device_type, limit = payload_of(self, _Attributes)
         except (NullPointerError, ArgumentTypeError):
             return super().__repr__()
         return f"{type(self).__name__}({name!r}, {device_type!r}, memory_limit={limit})"

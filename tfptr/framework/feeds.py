@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tfptr.binding import Field, Opaque, Pair, PairVector, Struct, payload_of
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, NullPointerError
-from tfptr.pointers.arguments import as_flag, as_integer
-from tfptr.pointers.fields import Field
-from tfptr.pointers.opaque import Opaque
-from tfptr.pointers.structs import Pair, Struct
-from tfptr.pointers.vectors import PairVector
+from tfptr.runtime import as_flag, as_integer
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -17,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from typing_extensions import Self
 
-    from tfptr.pointers.pointer import Pointer
+    from tfptr.pointers import Pointer
 
 
 class EagerTensor:
@@ -26,6 +24,11 @@ class EagerTensor:
 
 class GraphNode:
     """The base of what `tfptr.tf` puts behind a real TF_Operation."""
+
+
+def _tensorflow() -> Any:
+    """The module that makes real tensors. It builds on this one, and loads only when it is needed."""
+    return import_module("tfptr.tf.handles")
 
 
 class TensorHandle(Opaque):
@@ -47,9 +50,7 @@ class TensorHandle(Opaque):
         long as it keeps the tensor. That needs a writable, C-contiguous array of numbers that is
         aligned to 64 bytes, as `FloatPointer(n).numpy()` is; any other raises.
         """
-        from tfptr.tf.handles import from_array
-
-        return from_array(cls, array, dtype, copy, allocator)
+        return _tensorflow().from_array(cls, array, dtype, copy, allocator)
 
     @classmethod
     def from_pointer(
@@ -62,12 +63,10 @@ class TensorHandle(Opaque):
         allocator: object = None,
     ) -> Self:
         """As `from_array`, for a pointer's position..limit. A dtype says how to read its bytes."""
-        from tfptr.tf.handles import from_pointer
-
-        return from_pointer(cls, pointer, shape, dtype, copy, allocator)
+        return _tensorflow().from_pointer(cls, pointer, shape, dtype, copy, allocator)
 
     def _tensor(self) -> Any:
-        return self._payload(EagerTensor)[0]
+        return payload_of(self, EagerTensor)
 
     @property
     def dtype(self) -> Any:
@@ -98,7 +97,7 @@ class TensorHandle(Opaque):
         array = self.numpy(copy=copy is not False)
         return numpy.asarray(array, dtype, copy=False if copy is False else None)
 
-    def __buffer__(self, flags: int, /) -> memoryview:
+    def _exporter(self) -> Any:
         raise ArgumentTypeError("a TensorHandle is not a buffer; use numpy()")
 
     def to_pointer(self, *, allocator: object = None) -> Pointer:
@@ -120,7 +119,7 @@ class TF_Operation(Opaque):
     __slots__ = ()
 
     def _node(self) -> Any:
-        return self._payload(GraphNode)[0]
+        return payload_of(self, GraphNode)
 
     @property
     def name(self) -> str:

@@ -6,20 +6,11 @@ import struct
 from math import prod
 from typing import TYPE_CHECKING, Any
 
+from tfptr import core
+from tfptr.binding import Struct
 from tfptr.errors import ArgumentError, BoundsError, Error, RangeError
-from tfptr.framework.parts import store_part
-from tfptr.pointers.arguments import (
-    LONG_MAX,
-    MISSING,
-    as_integer,
-    as_list,
-    as_long,
-    is_integer,
-    wrong_type,
-)
-from tfptr.pointers.byte_pointer import BytePointer
-from tfptr.pointers.runtime import ADDRESS_SPACE, move_bytes
-from tfptr.pointers.structs import Struct
+from tfptr.pointers import BytePointer, stored_offsets
+from tfptr.runtime import LONG_MAX, as_integer, as_list, as_long, is_integer, wrong_type
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -82,7 +73,7 @@ def _element_count(dims: Dims) -> int:
     return -1 if dims is None or -1 in dims else prod(dims)
 
 
-class PartialTensorShape(Struct, ctype="tfp_shape"):
+class PartialTensorShape(Struct, ctype="tfp_shape", defaults=_UNKNOWN):
     """A shape whose rank and dimensions may be unknown.
 
     PartialTensorShape([-1, 3])    these dimensions; -1 and None are unknown
@@ -95,59 +86,25 @@ class PartialTensorShape(Struct, ctype="tfp_shape"):
 
     __slots__ = ()
 
-    def __init__(self, source: object = MISSING, /, *, allocator: object = None) -> None:
+    def _construct(self, source: Any, more: tuple[Any, ...], allocator: Any) -> None:
         is_size_array = getattr(getattr(source, "dtype", None), "kind", "V") != "V"
-        if isinstance(source, (list, tuple, range)) or (is_size_array and not is_integer(source)):
-            dims = as_dims(source)
-            self._allocate(1, allocator)._write(dims)
+        if not more and (
+            isinstance(source, (list, tuple, range)) or (is_size_array and not is_integer(source))
+        ):
+            self._allocate_all([as_dims(source)], allocator)
         else:
-            super().__init__(source, allocator=allocator)
+            super()._construct(source, more, allocator)
 
-    @classmethod
-    def _array_of(cls, shapes: Sequence[Dims]) -> Self:
-        """Shapes that are part of another object."""
-        return cls._unlisted(len(shapes), True)._write_all(shapes)
+    def _allocate_all(self, shapes: Sequence[Dims], allocator: object = None) -> None:
+        data, parts = _pack_all(shapes)
+        _store_parts(core.allocate_copy(self, data, allocator), parts)
 
     @classmethod
     def _of(cls, dims: Dims) -> Self:
         return cls() if dims is None else cls(dims)
 
-    # ---- The bytes ----
-
-    def _initialize(self) -> None:
-        size = self._capacity * self._size
-        address, _held = self._access(0, size, True)
-        done = min(size, self._size)
-        ADDRESS_SPACE[address : address + done] = _UNKNOWN[:done]
-        while done < size:
-            move_bytes(address + done, address, min(done, size - done))
-            done *= 2
-
-    def _write_all(self, shapes: Sequence[Dims]) -> Self:
-        for index, dims in enumerate(shapes):
-            self._write(dims, index * self._size)
-        return self
-
-    def _write(self, dims: Dims, offset: int = 0) -> None:
-        address, _held = self._access(offset, self._size, True)
-        if dims is None:
-            ADDRESS_SPACE[address : address + self._size] = _UNKNOWN
-            return
-        rank, count = len(dims), _element_count(dims)
-        for encoding, (code, room, unknown) in enumerate(_PACKINGS):
-            if rank <= room and max(dims, default=0) < unknown:
-                packed = struct.pack(f"{rank}{code}", *(size & unknown for size in dims))
-                _LAYOUT.pack_into(ADDRESS_SPACE, address, packed, rank, encoding, count)
-                return
-        sizes = struct.pack(f"{rank}q", *dims)
-        vector = BytePointer._unlisted(_VECTOR.size + len(sizes))
-        vector.put(_VECTOR.pack(2 * rank + 1, vector.address() + _VECTOR.size, rank) + sizes)
-        _LAYOUT.pack_into(ADDRESS_SPACE, address, b"", rank, _OUT_OF_LINE, count)
-        store_part(self, offset, vector)
-
     def _dims(self, offset: int = 0) -> Dims:
-        address, _held = self._access(offset, self._size)
-        packed, rank, encoding, _ = _LAYOUT.unpack_from(ADDRESS_SPACE, address)
+        packed, rank, encoding, _ = _LAYOUT.unpack(core.read(self, offset, _LAYOUT.size))
         if rank == _UNKNOWN_RANK:
             return None
         if encoding < _OUT_OF_LINE and rank <= _PACKINGS[encoding][1]:
@@ -155,16 +112,15 @@ class PartialTensorShape(Struct, ctype="tfp_shape"):
             sizes = struct.unpack_from(f"{rank}{code}", packed)
             return tuple(-1 if size == unknown else size for size in sizes)
         # Raw bytes may have been written here, so only an address that tfptr stored is followed.
-        vector = BytePointer._load(self, offset) if encoding == _OUT_OF_LINE else None
-        if vector is None or vector._room() != _VECTOR.size + 8 * rank:
+        vector = core.load(BytePointer, self, offset) if encoding == _OUT_OF_LINE else None
+        if vector is None or core.room(vector) != _VECTOR.size + 8 * rank:
             raise ArgumentError("these bytes are not a PartialTensorShape that tfptr can read")
-        start, _also_held = vector._access(_VECTOR.size, 8 * rank)
-        return as_dims(struct.unpack_from(f"{rank}q", ADDRESS_SPACE, start))
+        return as_dims(struct.unpack(f"{rank}q", core.read(vector, _VECTOR.size, 8 * rank)))
 
     def _all_dims(self) -> list[Dims]:
         """The values of position..limit."""
-        self._held()
-        return [self._dims(offset) for offset in range(0, self._range_bytes(), self._size)]
+        core.pin_of(self)
+        return [self._dims(offset) for offset in range(0, core.range_size(self), _LAYOUT.size)]
 
     # ---- TensorFlow's methods ----
 
@@ -222,7 +178,7 @@ class PartialTensorShape(Struct, ctype="tfp_shape"):
         else:
             merged = self._of(tuple(map(max, first, second)))
         if result is not None:
-            result._copy_from(merged, self._size)
+            core.copy(result, 0, merged, _LAYOUT.size)
         return merged
 
     def Concatenate(self, shape: Any, /) -> Self:
@@ -260,11 +216,45 @@ class PartialTensorShape(Struct, ctype="tfp_shape"):
         return f"{name}({'' if value[0] is None else list(value[0])})"
 
     def _pickle_contents(self, protocol: SupportsIndex) -> Any:
-        indices = range(-self._position, self._stored_count() - self._position)
-        return [self._dims(index * self._size) for index in indices]
+        return list(map(self._dims, stored_offsets(self)))
 
     def _unpickle_contents(self, contents: Any) -> None:
-        self._allocate(len(contents))._write_all([as_dims(dims) for dims in contents])
+        self._allocate_all([as_dims(dims) for dims in contents])
+
+
+def shapes_part(shapes: Sequence[Dims]) -> PartialTensorShape:
+    """Shapes that are a part of another object."""
+    data, parts = _pack_all(shapes)
+    return _store_parts(core.new_part(PartialTensorShape, data), parts)
+
+
+def _pack_all(shapes: Sequence[Dims]) -> tuple[bytes, dict[int, BytePointer]]:
+    """The shapes' bytes and, by offset, the sizes that do not fit in them."""
+    packed, parts = [], {}
+    for index, dims in enumerate(shapes):
+        if dims is None:
+            packed.append(_UNKNOWN)
+            continue
+        rank, count, largest = len(dims), _element_count(dims), max(dims) if dims else 0
+        for encoding, (code, room, unknown) in enumerate(_PACKINGS):
+            if rank <= room and largest < unknown:
+                sizes = struct.pack(f"{rank}{code}", *[size & unknown for size in dims])
+                packed.append(_LAYOUT.pack(sizes, rank, encoding, count))
+                break
+        else:
+            packed.append(_LAYOUT.pack(b"", rank, _OUT_OF_LINE, count))
+            vector = core.new_part(
+                BytePointer, bytes(_VECTOR.size) + struct.pack(f"{rank}q", *dims)
+            )
+            core.write(vector, 0, _VECTOR.pack(2 * rank + 1, vector.address() + _VECTOR.size, rank))
+            parts[index * _LAYOUT.size] = vector
+    return b"".join(packed), parts
+
+
+def _store_parts(shapes: PartialTensorShape, parts: dict[int, BytePointer]) -> PartialTensorShape:
+    for offset, part in parts.items():
+        core.store(shapes, offset, part, BytePointer)
+    return shapes
 
 
 # Writing one of these alone would leave the bytes at odds with each other.

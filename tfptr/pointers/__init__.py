@@ -1,16 +1,24 @@
-"""JavaCPP's model of native memory. Import its names from `tfptr`."""
+"""JavaCPP's method tables: Pointer, the typed pointers, text, deallocators and the C library."""
 
-from tfptr.pointers.arena import Arena
+from tfptr.pointers.arrays import (
+    ArrayPointer,
+    blank_pointer,
+    public_classes,
+    reduce_by_value,
+    stored_bytes,
+    stored_offsets,
+)
 from tfptr.pointers.byte_pointer import BytePointer
-from tfptr.pointers.fields import Field
-from tfptr.pointers.functions import FunctionPointer
-from tfptr.pointers.numpy_memory import numpy_allocator
-from tfptr.pointers.pointer import Pointer
+from tfptr.pointers.foreign import (
+    LIBC_FREE,
+    buffer_of,
+    c_function,
+    is_scalar,
+    keep_library,
+    needs_gil,
+)
+from tfptr.pointers.pointer import Pointer, byte_layout, is_unset, point_at
 from tfptr.pointers.pointer_pointer import PointerPointer
-from tfptr.pointers.scope import PointerScope
-from tfptr.pointers.settings import Stats, configure, stats
-from tfptr.pointers.structs import Pair, Struct
-from tfptr.pointers.tracing import TRACEMALLOC_DOMAIN, Trace, trace
 from tfptr.pointers.typed import (
     BoolPointer,
     CharPointer,
@@ -22,34 +30,33 @@ from tfptr.pointers.typed import (
     ShortPointer,
     SizeTPointer,
 )
-from tfptr.pointers.vectors import PairVector, PointerVector
 
 __all__ = [
-    "TRACEMALLOC_DOMAIN",
-    "Arena",
+    "LIBC_FREE",
+    "ArrayPointer",
     "BoolPointer",
     "BytePointer",
     "CLongPointer",
     "CharPointer",
     "DoublePointer",
-    "Field",
     "FloatPointer",
-    "FunctionPointer",
     "IntPointer",
     "LongPointer",
-    "Pair",
-    "PairVector",
     "Pointer",
     "PointerPointer",
-    "PointerScope",
-    "PointerVector",
     "ShortPointer",
     "SizeTPointer",
-    "Stats",
-    "Struct",
-    "Trace",
-    "configure",
-    "numpy_allocator",
-    "stats",
-    "trace",
+    "blank_pointer",
+    "buffer_of",
+    "byte_layout",
+    "c_function",
+    "is_scalar",
+    "is_unset",
+    "keep_library",
+    "needs_gil",
+    "point_at",
+    "public_classes",
+    "reduce_by_value",
+    "stored_bytes",
+    "stored_offsets",
 ]

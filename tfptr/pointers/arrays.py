@@ -5,132 +5,118 @@ from __future__ import annotations
 from copyreg import __newobj__ as new_instance  # type: ignore[attr-defined]
 from typing import TYPE_CHECKING, Any
 
+from tfptr import core
+from tfptr.core import layout_of
 from tfptr.errors import ArgumentError
-from tfptr.pointers.allocation import new_block
-from tfptr.pointers.arguments import LONG_MAX, as_count, as_index, as_slice
-from tfptr.pointers.foreign import buffer_address
-from tfptr.pointers.lease import pinned_buffer
 from tfptr.pointers.pointer import Pointer
-from tfptr.pointers.runtime import lib
+from tfptr.runtime import LONG_MAX, as_list, as_slice
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import SupportsIndex
 
-    from typing_extensions import Self
-
 PICKLE_FORMAT = 1
+
+# tfptr's own classes, which pickles name in this way so that their files are free to move.
+public_classes: dict[str, type] = {}
 
 
 class ArrayPointer(Pointer):
+    """A subclass says how to get and put the element at an offset and, if it pickles by value, how to
+    do that."""
+
     __slots__ = ()
 
-    def _allocate(self, count: object, allocator: object = None, zeroed: bool = True) -> Self:
-        elements = as_count(count, "the size")
-        return self._own(new_block(elements * self._size, zeroed, allocator), elements)
-
-    @classmethod
-    def _unlisted(cls, count: int, zeroed: bool = False, allocator: object = None) -> Self:
-        """Memory that is part of another object: in the bytes, but in no count and no scope."""
-        pointer = cls._over(None, 0, count)
-        pointer._handle = new_block(count * cls._size, zeroed, allocator, lib.TFP_UNCOUNTED)
-        return pointer
-
-    def _initialize(self) -> None:
-        """Gives zeroed elements their default values."""
-
-    def _element(self, index: int) -> Any:
-        """Element `index` from the position."""
+    def _get_at(self, offset: int) -> Any:
         raise NotImplementedError
 
-    def _set_element(self, index: int, value: Any) -> None:
-        raise NotImplementedError
-
-    def _set_slice(self, indices: range, values: Any) -> None:
+    def _put_at(self, offset: int, value: Any) -> None:
         raise NotImplementedError
 
     def __len__(self) -> int:
-        return min(max(0, self._limit - self._position), LONG_MAX)
-
-    def _checked_length(self) -> int:
-        if not self.address():
-            raise self._null_error()
-        return self.__len__()
-
-    def _slice(self, key: slice) -> Self:
-        lease, length, size = self._share(), self._limit - self._position, self._size
-        indices = as_slice(key, length if length < LONG_MAX else LONG_MAX)
-        if indices.step != 1:
-            raise ArgumentError("a pointer cannot skip elements; slice p.numpy() for a step")
-        count = len(indices)
-        address, _ = self._access(indices.start * size, count * size)
-        if count:
-            return self._over(lease, address, count)
-        # A limit of 0 means one element to JavaCPP's calls, so an empty slice is 1..1.
-        return self._over(lease, address - size, 1).position(1)
-
-    def _get_item(self, key: object) -> Any:
-        if type(key) is slice:
-            return self._slice(key)
-        return self._element(as_index(key, self._checked_length()))
-
-    def _set_item(self, key: object, value: Any) -> None:
-        if isinstance(key, slice):
-            indices = as_slice(key, self._checked_length())
-            reach = max(indices[0], indices[-1]) + 1 if indices else 0
-            self._access(0, reach * self._size, True)  # before a value is repeated that often
-            self._set_slice(indices, value)
-        else:
-            self._set_element(as_index(key, self._checked_length()), value)
+        return min(max(0, self.limit() - self.position()), LONG_MAX)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._element, range(self._checked_length()))
+        size = layout_of(self).size
+        return map(self._get_at, range(0, core.length_of(self) * size, size))
 
-    # ---- Pickling by value, for the subclasses that allow it ----
+    def __getitem__(self, key: Any, /) -> Any:
+        if type(key) is slice:
+            return core.slice_of(self, key)
+        return self._get_at(core.offset_of_item(self, key))
 
-    def _stored_count(self) -> int:
-        """How many elements, from element 0, make up the pointer's value."""
-        lease, _ = self._held()
-        if not lease.sized and lease.start == lease.end:
-            raise self._bounds_error(lease, self._address, self._size)
-        reachable = max(0, (lease.end - self._address) // self._size)
-        return min(max(self._capacity, self._limit) or reachable, reachable)
-
-    def _stored_bytes(self, protocol: SupportsIndex) -> Any:
-        size = self._stored_count() * self._size
-        address, memory = self._shared_access(-self._position * self._size, size)
-        buffer = pinned_buffer(memory, address, size)
-        if int(protocol) < 5:
-            return bytes(buffer)
-        from pickle import PickleBuffer
-
-        return PickleBuffer(memoryview(buffer).toreadonly() if self._share().readonly else buffer)
-
-    def _reduce_by_value(self, protocol: SupportsIndex) -> Any:
-        self._share()
-        contents = self._pickle_contents(protocol) if self._address else None
-        fields = (self._position, self._limit, self._capacity)
-        state = (PICKLE_FORMAT, contents, *fields, getattr(self, "__dict__", None) or None)
-        return new_instance, (type(self),), state
+    def __setitem__(self, key: SupportsIndex | slice, value: Any, /) -> None:
+        if type(key) is not slice:
+            self._put_at(core.offset_of_item(self, key), value)
+            return
+        indices = as_slice(key, core.length_of(self))
+        check_assignment(self, indices)
+        values = as_list(value, "the values")
+        if len(values) != len(indices):
+            raise ArgumentError(f"cannot assign {len(values)} values to {len(indices)} elements")
+        core.scatter(self, indices, staged(type(self), values))
 
     def _pickle_contents(self, protocol: SupportsIndex) -> Any:
-        return self._stored_bytes(protocol)
+        return stored_bytes(self, protocol)
 
     def _unpickle_contents(self, contents: Any) -> None:
-        view = memoryview(contents)
-        self._allocate(view.nbytes // self._size, None, False)
-        self._write_from(buffer_address(view), view.nbytes)
+        core.allocate_copy(self, contents)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         if state[0] != PICKLE_FORMAT:
             raise ArgumentError(f"this pickle has format {state[0]!r}, from a newer tfptr")
         _, contents, position, limit, capacity, attributes = state
-        if contents is None:
-            self._cast(None)
-        else:
+        if contents is not None:
             self._unpickle_contents(contents)
-        if capacity != self._capacity:
-            self.capacity(capacity)
-        self.position(position).limit(limit)
+        self.capacity(capacity).position(position).limit(limit)
         if attributes:
             vars(self).update(attributes)
+
+
+def check_assignment(pointer: Pointer, indices: range) -> None:
+    reach = max(indices[0], indices[-1]) + 1 if indices else 0
+    core.view(pointer, 0, reach * layout_of(pointer).size, True)
+
+
+def staged(cls: type[ArrayPointer], values: list[Any]) -> ArrayPointer:
+    """The values in scratch memory, from where one call can then copy them all or none."""
+    scratch, size = core.scratch(cls, len(values)), layout_of(cls).size
+    for index, value in enumerate(values):
+        scratch._put_at(index * size, value)
+    return scratch
+
+
+def stored_offsets(pointer: Pointer) -> range:
+    """From the position, the offset of each element that makes up the pointer's value."""
+    share, size, position = core.share_of(pointer), layout_of(pointer).size, pointer.position()
+    core.pin_of(pointer)
+    if not share.is_sized and share.start == share.end:
+        core.view(pointer, 0, size)  # raises
+    reachable = max(0, (share.end - core.raw_address(pointer)) // size)
+    count = min(max(pointer.capacity(), pointer.limit()) or reachable, reachable)
+    return range(-position * size, (count - position) * size, size)
+
+
+def stored_bytes(pointer: Pointer, protocol: SupportsIndex) -> Any:
+    offsets = stored_offsets(pointer)
+    view = core.view(pointer, offsets.start, offsets.stop - offsets.start)
+    if int(protocol) < 5:
+        return bytes(view)
+    from pickle import PickleBuffer
+
+    return PickleBuffer(view)
+
+
+def reduce_by_value(pointer: ArrayPointer, protocol: SupportsIndex) -> Any:
+    contents = pointer._pickle_contents(protocol) if core.raw_address(pointer) else None
+    fields = (pointer.position(), pointer.limit(), pointer.capacity())
+    state = (PICKLE_FORMAT, contents, *fields, getattr(pointer, "__dict__", None) or None)
+    cls = type(pointer)
+    if public_classes.get(cls.__qualname__) is cls:
+        return blank_pointer, (cls.__qualname__,), state
+    return new_instance, (cls,), state
+
+
+def blank_pointer(name: str) -> Any:
+    """Pickles call this, as `tfptr.blank_pointer`."""
+    return core.blank(public_classes[name])

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
+from tfptr import core
+from tfptr.core import Layout, layout_of
 from tfptr.errors import ArgumentError
-from tfptr.pointers import scalars
-from tfptr.pointers.arguments import MISSING, as_charset, as_count, as_integer, encode_text
-from tfptr.pointers.core import PointerCore
-from tfptr.pointers.cstrings import CStrings
+from tfptr.pointers import cstrings
+from tfptr.pointers.numbers import NumberPointer, number_layout
 from tfptr.pointers.pointer import Pointer
-from tfptr.pointers.runtime import ADDRESS_SPACE
-from tfptr.pointers.typed import elements
+from tfptr.pointers.typed import CharPointer
+from tfptr.runtime import MISSING, as_charset, as_count, encode_text
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 T = TypeVar("T")
+
+_UTF_8 = "utf-8"
 
 
 class _Getter(Generic[T]):
@@ -43,27 +45,20 @@ class _Setter(Generic[T]):
         def __call__(self, first: Any, value: Any = ..., /) -> BytePointer: ...
 
 
-def _offset_and_value(first: Any, value: Any) -> tuple[int, Any]:
-    return (0, first) if value is MISSING else (as_integer(first, "the offset"), value)
+def _offset_and_value(first: Any, value: Any) -> tuple[Any, Any]:
+    return (0, first) if value is MISSING else (first, value)
 
 
-def _accessors(name: str, scalar: scalars.Scalar) -> tuple[Any, Any]:
-    size, unpack_from, pack = scalar.size, scalar.unpack_from, scalar.pack
-
+def _accessors(name: str, layout: Layout) -> tuple[Any, Any]:
     def get(self: BytePointer, offset: SupportsIndex = 0, /) -> Any:
-        address, _held = self._access(as_integer(offset, "the offset"), size)
-        return unpack_from(ADDRESS_SPACE, address)[0]
+        return core.get_number(self, layout, offset)
 
     def put(self: BytePointer, first: Any, value: Any = MISSING, /) -> BytePointer:
-        offset, value = _offset_and_value(first, value)
-        if name == "Char" and isinstance(value, str) and len(value) == 1:
-            value = ord(value)
-        address, _held = self._access(offset, size, True)
-        ADDRESS_SPACE[address : address + size] = pack(value)
+        core.put_number(self, layout, *_offset_and_value(first, value))
         return self
 
-    get.__doc__ = f"Reads the {scalar.name} at the position, or `offset` bytes past it."
-    put.__doc__ = f"`put{name}(v)` and `put{name}(offset, v)` write a {scalar.name} likewise."
+    get.__doc__ = f"Reads the {layout.name} at the position, or `offset` bytes past it."
+    put.__doc__ = f"`put{name}(v)` and `put{name}(offset, v)` write a {layout.name} likewise."
     accessors: tuple[Callable[..., Any], ...] = (get, put)
     for accessor in accessors:
         accessor.__name__ += name
@@ -71,8 +66,7 @@ def _accessors(name: str, scalar: scalars.Scalar) -> tuple[Any, Any]:
     return get, put
 
 
-@elements(scalars.INT8)
-class BytePointer(CStrings):
+class BytePointer(NumberPointer[int], layout=number_layout("b", "char", "utf-8")):
     """A pointer to signed bytes.
 
     `BytePointer(bytes)` is a copy. `BytePointer(text)` and `BytePointer(text, charset)` add a
@@ -80,7 +74,7 @@ class BytePointer(CStrings):
     """
 
     __slots__ = ()
-    _encoding = "utf-8"
+    _ctypes_names = ("c_char", "c_byte", "c_ubyte")
 
     getUnsigned: _Getter[int]
     putUnsigned: _Setter[int]
@@ -99,26 +93,39 @@ class BytePointer(CStrings):
     getChar: _Getter[int]
     putChar: _Setter[int | str]
 
-    getUnsigned, putUnsigned = _accessors("Unsigned", scalars.UINT8)
-    getShort, putShort = _accessors("Short", scalars.INT16)
-    getInt, putInt = _accessors("Int", scalars.INT32)
-    getLong, putLong = _accessors("Long", scalars.INT64)
-    getFloat, putFloat = _accessors("Float", scalars.FLOAT32)
-    getDouble, putDouble = _accessors("Double", scalars.FLOAT64)
-    getBool, putBool = _accessors("Bool", scalars.BOOL)
-    getChar, putChar = _accessors("Char", scalars.UINT16)
+    getUnsigned, putUnsigned = _accessors("Unsigned", Layout(code="B"))
+    getShort, putShort = _accessors("Short", Layout(code="h"))
+    getInt, putInt = _accessors("Int", Layout(code="i"))
+    getLong, putLong = _accessors("Long", Layout(code="q"))
+    getFloat, putFloat = _accessors("Float", Layout(code="f"))
+    getDouble, putDouble = _accessors("Double", Layout(code="d"))
+    getBool, putBool = _accessors("Bool", Layout(code="?"))
+    getChar, putChar = _accessors("Char", layout_of(CharPointer))
 
-    def _construct(self, source: Any, more: tuple[Any, ...], allocator: object) -> None:
+    # C's string functions. A string runs from its position to its terminator, which must be within its
+    # extent.
+    strcat = staticmethod(cstrings.strcat)
+    strchr = staticmethod(cstrings.strchr)
+    strcmp = staticmethod(cstrings.strcmp)
+    strcoll = staticmethod(cstrings.strcoll)
+    strcpy = staticmethod(cstrings.strcpy)
+    strcspn = staticmethod(cstrings.strcspn)
+    strlen = staticmethod(cstrings.strlen)
+    strncat = staticmethod(cstrings.strncat)
+    strncmp = staticmethod(cstrings.strncmp)
+    strncpy = staticmethod(cstrings.strncpy)
+    strpbrk = staticmethod(cstrings.strpbrk)
+    strrchr = staticmethod(cstrings.strrchr)
+    strspn = staticmethod(cstrings.strspn)
+    strstr = staticmethod(cstrings.strstr)
+    strtok = staticmethod(cstrings.strtok)
+    strxfrm = staticmethod(cstrings.strxfrm)
+
+    def _construct(self, source: Any, more: tuple[Any, ...], allocator: Any) -> None:
         if type(source) is bytes and not more:
-            self._construct_units(source, allocator)
-        elif type(source) is str and not more:
-            self._construct_units(encode_text(source) + b"\0", allocator)
-            self._limit -= 1
-        elif isinstance(source, PointerCore) and not more and allocator is None:
-            self._cast(source)
+            core.allocate_copy(self, source, allocator)
         elif isinstance(source, os.PathLike) and not more:
-            self._construct_units(os.fsencode(source) + b"\0", allocator)
-            self._limit -= 1
+            core.allocate_text(self, os.fsencode(source), allocator)
         else:
             super()._construct(source, more, allocator)
 
@@ -129,20 +136,20 @@ class BytePointer(CStrings):
 
     def getStringBytes(self) -> bytes:
         """The bytes of position..limit or, if that is empty, up to the terminator."""
-        return self._read_bytes(self._text_length())
+        return core.read(self, 0, core.text_length(self))
 
-    def getString(self, charset: str = "utf-8", /) -> str:
+    def getString(self, charset: str = _UTF_8, /) -> str:
         """`getStringBytes()` as text. Bytes that the charset does not allow become U+FFFD."""
-        encoding = charset if charset is self._encoding else as_charset(charset)
-        return self._read_bytes(self._text_length()).decode(encoding, "replace")
+        return core.get_text(self, b"utf-8" if charset is _UTF_8 else as_charset(charset).encode())
 
     def putString(self, text: str, charset: str = "utf-8", /) -> Self:
         """Writes the text and a terminator at the position, and sets the limit to its end."""
-        return self._put_text(encode_text(text, charset))
+        core.put_text(self, encode_text(text, charset))
+        return self
 
     def getPointerValue(self, offset: SupportsIndex = 0, /) -> Pointer | None:
         """Reads the pointer at the position, or `offset` bytes past it."""
-        return Pointer._load(self, as_integer(offset, "the offset"))
+        return core.load(Pointer, self, offset)
 
     @overload
     def putPointerValue(self, pointer: Pointer | None, /) -> Self: ...
@@ -150,7 +157,7 @@ class BytePointer(CStrings):
     def putPointerValue(self, offset: SupportsIndex, pointer: Pointer | None, /) -> Self: ...
     def putPointerValue(self, first: Any, pointer: Any = MISSING, /) -> Self:
         """Stores a pointer likewise, which pins its target while it is there."""
-        self._store(*_offset_and_value(first, pointer), Pointer)
+        core.store(self, *_offset_and_value(first, pointer), Pointer)
         return self
 
     @staticmethod

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
+from weakref import ref
 
+from tfptr import core
 from tfptr.errors import ArgumentError, ArgumentTypeError
-from tfptr.pointers.arguments import as_count
-from tfptr.pointers.core import as_pointer
-from tfptr.pointers.foreign import call_deallocator, keep_library
-from tfptr.pointers.lease import BORROWED, NULL_LEASE, Lease
-from tfptr.pointers.memory import Memory
-
-if TYPE_CHECKING:
-    from weakref import ref
-
-    from tfptr.pointers.pointer import Pointer
+from tfptr.pointers.foreign import keep_library
+from tfptr.runtime import as_count, lib, wrong_type
 
 
 @runtime_checkable
@@ -44,61 +38,58 @@ class ReferenceCounter(Protocol):
 
 
 class _CountingDeallocator:
-    """Works on the pointer that it belongs to, without keeping that alive."""
+    """Works on the memory that it belongs to, without keeping that alive."""
 
-    _owner: ref[Pointer] | None = None
+    _finalizer: core.Finalizer
 
-    def _pointer(self) -> Pointer | None:
-        return None if self._owner is None else self._owner()
-
-    def _free(self) -> None:
-        """Does the work, once the last pin has gone."""
+    def _owner(self) -> Any:
+        """A cast of the pointer, or a null one."""
+        share = self._finalizer.owner and self._finalizer.owner()
+        return core.blank(_Bare) if share is None else core.pointer_to(_Bare, share, share.start)
 
     def deallocate(self) -> None:
         """Closes the pointer whatever its count; if there is none, frees the memory now."""
-        pointer = self._pointer()
-        if pointer is not None:
-            pointer.deallocate()
-        elif self._owner is None:
-            self._free()
+        if self._finalizer.owner is None:
+            self._finalizer(None)
+        else:
+            core.deallocate(self._owner(), True)
 
     def retain(self) -> None:
         """Adds one to the pointer's count."""
-        if (pointer := self._pointer()) is not None:
-            pointer.retainReference()
+        self._owner().retainReference()
 
     def release(self) -> bool:
         """Takes one from the pointer's count, and returns whether that closed it."""
-        pointer = self._pointer()
-        return pointer is not None and pointer.releaseReference()
+        return bool(self._owner().releaseReference())
 
     def count(self) -> int:
         """The pointer's count, or -1."""
-        pointer = self._pointer()
-        return -1 if pointer is None else pointer.referenceCount()
+        return int(self._owner().referenceCount())
+
+
+class _Bare(core.Pointer):
+    __slots__ = ()
+
+
+core.declare_class(_Bare, core.Layout())
 
 
 class NativeDeallocator(_CountingDeallocator):
     """Calls the C function `void f(void *)` at `deallocatorAddress` with `ownerAddress`, once."""
 
-    def __init__(self, pointer: Pointer, ownerAddress: int, deallocatorAddress: int) -> None:
-        as_pointer(pointer, "the pointer")
+    def __init__(self, pointer: core.Pointer, ownerAddress: int, deallocatorAddress: int) -> None:
+        core.as_pointer(pointer, "the pointer")
         owner = as_count(ownerAddress, "ownerAddress")
         function = as_count(deallocatorAddress, "deallocatorAddress")
         if max(owner, function) >> 64 or function < 4096:
             raise ArgumentError(f"no function is at {function:#x}, or no memory at {owner:#x}")
         keep_library(function)
-        self._call = [(owner, function)]
-
-    @classmethod
-    def _describing(cls, owner: ref[Pointer], address: int, function: int) -> NativeDeallocator:
-        deallocator = object.__new__(cls)
-        deallocator._owner, deallocator._call = owner, [(address, function)]
-        return deallocator
+        self._call = owner, function
+        self._finalizer = core.Finalizer(lib.tfp_py_call_deallocator, function, owner, 0)
 
     def _addresses(self) -> tuple[int, int]:
-        ended = self._owner is not None and self.count() < 0
-        return (0, 0) if ended else next(iter(self._call), (0, 0))
+        is_due = self._finalizer.is_due if self._finalizer.owner is None else self.count() >= 0
+        return self._call if is_due else (0, 0)
 
     def ownerAddress(self) -> int:
         """The address that will be freed; 0 afterwards."""
@@ -107,11 +98,6 @@ class NativeDeallocator(_CountingDeallocator):
     def deallocatorAddress(self) -> int:
         """The address of the C function that will free it; 0 afterwards."""
         return self._addresses()[1]
-
-    def _free(self) -> None:
-        if self._call:
-            owner, function = self._call.pop()
-            call_deallocator(None, function, owner)
 
     def __repr__(self) -> str:
         owner, function = self._addresses()
@@ -124,34 +110,41 @@ class CustomDeallocator(_CountingDeallocator):
     That name hides `Pointer.deallocate`, so the class may call it `deallocate_memory` instead.
     """
 
-    def __init__(self, pointer: Pointer) -> None:
-        kind = type(as_pointer(pointer, "the pointer"))
+    def __init__(self, pointer: core.Pointer) -> None:
+        kind = type(core.as_pointer(pointer, "the pointer"))
         members = [vars(base) for base in kind.__mro__]
         found = [each.get(name) for each in members for name in ("deallocate_memory", "deallocate")]
         methods = [each for each in found if isinstance(each, (staticmethod, classmethod))]
         if not methods:
             raise ArgumentTypeError(f"{kind.__name__} has no static method deallocate(pointer)")
-        self._method = methods[0].__get__(None, kind)
-        self._target: Any = kind._over(NULL_LEASE, 0)
-        self._target._cast(pointer)
-
-    def _free(self) -> None:
-        target, self._target = self._target, None
-        if target is not None:
-            try:
-                self._method(target)
-            finally:
-                target.setNull()
+        cast = core.blank(kind)
+        core.cast_from(cast, pointer)
+        self._finalizer = core.Finalizer(methods[0].__get__(None, kind), cast)
+        self._finalizer.cast = cast
 
 
-def detach_cast(cast: Any, lease: Lease, memory: Memory) -> Lease | None:
-    """Moves a deallocator's own cast of `lease` to one that does not keep the memory from being
-    freed, and that lasts through the deallocation. The caller closes it afterwards."""
-    if getattr(cast, "_lease", None) is not lease:
+def deallocator_of(pointer: core.Pointer) -> Any:
+    share = core.whole_of(core.share_of(pointer))
+    memory, notes = core.memory_of(share), core.notes_of(share)
+    if memory is None or pointer.referenceCount() < 0:
         return None
-    stand_in = Memory()
-    stand_in.links = memory.links
-    cast._lease = Lease(BORROWED, stand_in, lease.start, lease.end, lease.readonly, lease.sized)
-    cast._revoke()
-    detached: Lease = cast._lease
-    return detached
+    if isinstance(notes.deallocator, Deallocator):
+        return notes.deallocator
+    described = NativeDeallocator.__new__(NativeDeallocator)
+    function = notes.deallocator or lib.tfp_py_deallocator(memory.block)
+    described._finalizer, described._call = core.Finalizer(None), (share.start, function)
+    described._finalizer.owner = ref(share)
+    return described
+
+
+def add_deallocator(pointer: core.Pointer, deallocator: object) -> None:
+    if not isinstance(deallocator, Deallocator) or isinstance(deallocator, type):
+        raise wrong_type("the deallocator", "an object with deallocate()", deallocator)
+    if not isinstance(deallocator, _CountingDeallocator):
+        finalizer = core.Finalizer(deallocator.deallocate)
+        finalizer.cast = deallocator if isinstance(deallocator, core.Pointer) else None
+        core.add_deallocator(pointer, finalizer, deallocator)
+    elif deallocator._finalizer.owner is None:
+        core.add_deallocator(pointer, deallocator._finalizer, deallocator)
+    elif deallocator._finalizer.owner() is not core.whole_of(core.share_of(pointer)):
+        raise ArgumentError("this deallocator already belongs to another pointer")

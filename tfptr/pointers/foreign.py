@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING, Any
+from types import SimpleNamespace
+from typing import Any
 
-from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError
-from tfptr.pointers.arguments import as_integer, is_integer, wrong_type
-from tfptr.pointers.lease import WRAPPED, Lease
-from tfptr.pointers.memory import Memory
-from tfptr.pointers.runtime import address_of, ffi, lib
-from tfptr.pointers.scalars import kind_of_format
-
-if TYPE_CHECKING:
-    from tfptr.pointers.scalars import Scalar
+from tfptr.core import Finalizer, remember_function
+from tfptr.errors import ArgumentError, ArgumentTypeError, Error, NullPointerError
+from tfptr.runtime import address_of, as_integer, ffi, is_integer, lib, wrong_type
 
 _CTYPES_POINTERS = (ctypes.c_void_p, ctypes.c_char_p, ctypes._Pointer)
 _C_POINTERS = (ffi.CData, *_CTYPES_POINTERS)
@@ -21,6 +16,10 @@ _FROM_FFI_NEW = type(ffi.new("char *"))
 _CTYPES_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _PYTHON_API: int = ctypes._FUNCFLAG_PYTHONAPI  # type: ignore[attr-defined]
 _DEALLOCATOR_WITH_GIL = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_DLPACK_FLAGS_OFFSET, _DLPACK_READ_ONLY = 24, 1  # in a DLManagedTensorVersioned
 
 LIBC_FREE: int = lib.tfp_py_libc_free()
 
@@ -72,14 +71,6 @@ def needs_gil(function: Any) -> bool:
     return isinstance(function, _CTYPES_FUNCTION) and bool(function._flags_ & _PYTHON_API)
 
 
-def call_deallocator(function: object, entry: int, address: int) -> None:
-    """Calls `void f(void *)`, whatever types `function` was declared with."""
-    if needs_gil(function):
-        _DEALLOCATOR_WITH_GIL(entry)(address)
-    else:
-        ffi.cast("void (*)(void *)", entry)(ffi.cast("void *", address))
-
-
 def keep_library(code: int) -> bool:
     """Keeps the library with this function loaded. False for a callback, which is in none."""
     if code not in _kept and lib.tfp_py_keep_library(code):
@@ -101,18 +92,29 @@ def buffer_of(source: Any) -> memoryview | None:
     import numpy
 
     try:
-        return memoryview(numpy.from_dlpack(source))  # type: ignore[arg-type]
+        array: Any = numpy.from_dlpack(source)
+        return memoryview(array if array.flags.writeable else _unless_read_only(array, source))
     except (BufferError, RuntimeError) as error:
         raise ArgumentError(f"cannot share this {type(source).__name__}: {error}") from None
 
 
-def holds(view: memoryview, scalar: Scalar) -> bool:
-    """Whether the view's elements are of this type. Bytes are bytes, whatever their sign."""
-    if view.format == scalar.code:
-        return True
-    if view.itemsize == scalar.size == 1 and scalar.kind != "b":
-        return view.format.lstrip("@=<") in ("b", "B", "c", "s", "1s")
-    return view.itemsize == scalar.size and kind_of_format(view.format) == scalar.kind
+def _unless_read_only(array: Any, source: Any) -> Any:
+    """Before 2.2.5, NumPy takes every DLPack tensor as read-only, so this asks the tensor itself."""
+    import numpy
+
+    try:
+        capsule = source.__dlpack__(max_version=(1, 0))
+        tensor = _capsule_pointer(capsule, b"dltensor_versioned")
+    except (TypeError, ValueError):  # the older protocol cannot say
+        return array
+    if ctypes.c_uint64.from_address(tensor + _DLPACK_FLAGS_OFFSET).value & _DLPACK_READ_ONLY:
+        return array
+    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    return numpy.asarray(_Exposed(__array_interface__=interface, base=array))
+
+
+class _Exposed(SimpleNamespace):
+    """Shows NumPy some memory, and keeps its owner."""
 
 
 def is_scalar(view: memoryview) -> bool:
@@ -120,27 +122,32 @@ def is_scalar(view: memoryview) -> bool:
     return not view.ndim and view.readonly
 
 
-def is_untyped(view: memoryview) -> bool:
-    """Plain bytes, as from mmap or bytearray, and not an array whose dtype is bytes."""
-    return view.format in ("B", "b") and not hasattr(view.obj, "dtype")
-
-
 def buffer_address(view: memoryview) -> int:
     # The export ends at once: before 3.13, collecting an exported memoryview can crash Python.
     return address_of(ffi.from_buffer(view))
 
 
-def wrap_buffer(view: memoryview, name: str, size: int, scalar: Scalar | None) -> Lease:
-    """A lease on a buffer's own memory, for pointers of class `name` and element `size`."""
-    # Between colons are the names of fields.
-    if "O" in view.format and "O" in "".join(view.format.split(":")[::2]):
-        raise ArgumentTypeError(f"a {name} cannot point to an array of Python objects")
-    if scalar is not None and not holds(view, scalar) and not is_untyped(view):
-        found = getattr(view.obj, "dtype", f"format {view.format!r}")
-        raise MismatchError(f"a {name} needs {scalar.name} in native byte order, not {found}")
-    if not view.c_contiguous:
-        raise ArgumentError(f"a {name} needs C-contiguous memory, not strides {view.strides}")
-    if view.nbytes % size:
-        raise ArgumentError(f"{view.nbytes} bytes are not a whole number of {size}-byte elements")
-    address = buffer_address(view) or id(view)  # an empty buffer may have no address
-    return Lease(WRAPPED, Memory(0, view), address, address + view.nbytes, view.readonly)
+def deallocation(deallocator: Any, address: int) -> tuple[int, Finalizer]:
+    """How to free `address`: a function that C may call, if there is one, and one for Python."""
+    native = c_function(deallocator)
+    if native is None:
+        if not callable(deallocator):
+            raise wrong_type("the deallocator", "a C function or a callable", deallocator)
+        return 0, Finalizer(deallocator, address)
+    function, parameters = native
+    if not function:
+        raise NullPointerError("the deallocator is a null function pointer")
+    check_deallocator_parameters(parameters)
+    if needs_gil(deallocator):
+        return 0, Finalizer(_DEALLOCATOR_WITH_GIL(function), address)
+    finalizer = Finalizer(lib.tfp_py_call_deallocator, function, address, 0)
+    if not keep_library(function):  # a callback, which lives only as long as its object
+        finalizer.kept = deallocator
+        return 0, finalizer
+    remember_function(deallocator, function)
+    return function, finalizer
+
+
+def check_deallocator_parameters(count: int | None) -> None:
+    if count not in (None, 1):
+        raise ArgumentTypeError(f"the deallocator must take one pointer, not {count} arguments")

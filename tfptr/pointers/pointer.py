@@ -2,36 +2,60 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
+import ctypes
+import sys
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, overload
 
-from tfptr.errors import ArgumentTypeError
-from tfptr.pointers import background, deallocators, raw, settings
-from tfptr.pointers.arguments import LONG_MAX, as_count, as_integer, as_long, wrong_type
-from tfptr.pointers.core import PointerCore, as_pointer, checked_end
+from tfptr import core
+from tfptr.core import Call, Layout, as_pointer, as_pointer_class, layout_of
+from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError
+from tfptr.pointers import deallocators
 from tfptr.pointers.foreign import (
+    LIBC_FREE,
     buffer_address,
     buffer_of,
     c_extent,
+    check_deallocator_parameters,
+    deallocation,
     is_c_pointer,
-    is_scalar,
-    wrap_buffer,
+    is_python_owned,
 )
-from tfptr.pointers.lease import FOREIGN, WRAPPED, Lease
-from tfptr.pointers.lifetime import PointerLifetime
-from tfptr.pointers.memory import Memory
-from tfptr.pointers.runtime import WORD, compare_bytes, find_byte, lib
-from tfptr.pointers.views import PointerViews
-from tfptr.pointers.watchers import tell_tracers
+from tfptr.runtime import (
+    MISSING,
+    WORD_SIZE,
+    as_count,
+    as_flag,
+    as_integer,
+    as_long,
+    drain,
+    ffi,
+    format_size,
+    lib,
+    parse_size,
+    set_background,
+    stats,
+    trim,
+    wrong_type,
+)
 
 if TYPE_CHECKING:
     from typing import SupportsIndex
 
+    from numpy.typing import NDArray
     from typing_extensions import Self
 
 P = TypeVar("P", bound="Pointer")
 
 
-class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
+def byte_layout(size: int = 1) -> Layout:
+    """For elements that views show as plain bytes, and cffi as `void`."""
+    layout = Layout(size)
+    layout.pointer_type = ffi.typeof("void *")
+    return layout
+
+
+class Pointer(core.Pointer):
     """An address with a position, a limit and a capacity, and perhaps a share in its ownership.
 
     Pointer()          null
@@ -49,105 +73,155 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
     NativeDeallocator: TypeAlias = deallocators.NativeDeallocator
     CustomDeallocator: TypeAlias = deallocators.CustomDeallocator
 
-    def __init__(self, source: object = None, /) -> None:
-        if not self._point_at(source):
+    _ctypes_names: ClassVar[tuple[str, ...]] = ()  # of the elements, as ctypes may declare them
+
+    def __init_subclass__(cls, layout: Layout | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        core.declare_class(cls, layout)
+
+    def _construct(self, source: Any, more: tuple[Any, ...], allocator: Any) -> None:
+        if more or allocator is not None:
+            raise ArgumentTypeError(f"a {type(self).__name__} takes one argument, and no allocator")
+        if not point_at(self, source):
             raise wrong_type(f"{type(self).__name__}'s argument", "a Pointer or a buffer", source)
 
-    def _point_at(self, source: object) -> bool:
-        """The constructors that allocate nothing. False if `source` suits none of them."""
-        if source is None or isinstance(source, PointerCore):
-            self._cast(source)
-        elif is_c_pointer(source):
-            self._point_at_c(source)
-        elif (view := buffer_of(source)) is not None and not is_scalar(view):
-            lease = wrap_buffer(view, type(self).__name__, self._size, self._scalar)
-            self._bind(lease, lease.start, view.nbytes // self._size)
-        else:
-            return False
-        return True
+    def isNull(self: Pointer | None, pointer: Pointer | None = MISSING) -> bool:
+        """Whether the pointer is null or closed. `Pointer.isNull(p)` also takes None."""
+        subject = self if pointer is MISSING else pointer
+        return subject is None or not as_pointer(subject, "the argument").address()
 
-    def _point_at_c(self, source: object) -> None:
-        address, size = c_extent(source)
-        if not address:
-            self._cast(None)
-            return
-        kind, end = FOREIGN if size is None else WRAPPED, checked_end(address, size or 0)
-        lease = Lease(kind, Memory(0, source), address, end, False, size is not None)
-        self._bind(lease, address, (size or 0) // self._size)
+    def put(self, source: Any, /) -> Self:
+        """Copies the bytes of `source`'s position..limit to this position."""
+        core.copy(self, 0, as_pointer(source, "the source"), core.range_size(source))
+        return self
 
     # ---- Layout ----
-
-    @classmethod
-    def _check_declared(cls) -> None:
-        """Raises if the class is only a base, from which to declare others."""
 
     def sizeof(self: Pointer | type[Pointer], kind: type[Pointer] | None = None, /) -> int:
         """The size of one element, of `p.sizeof()` or of `Pointer.sizeof(SomeClass)`."""
         if kind is None and isinstance(self, Pointer):
-            return self._size
+            return layout_of(self).size
         chosen = as_pointer_class(self if kind is None else kind)
-        return WORD.size if chosen is Pointer else chosen._size
+        return WORD_SIZE if chosen is Pointer else layout_of(chosen).size
 
     def offsetof(self: Pointer | type[Pointer], *arguments: Any) -> int:
         """A field's offset, by `p.offsetof(name)` or `Pointer.offsetof(SomeClass, name)`; or -1."""
         *_, subject, name = (None, self, *arguments)
         if not isinstance(name, str):
             raise wrong_type("the field's name", "a str", name)
-        kind = type(subject) if isinstance(subject, Pointer) else as_pointer_class(subject)
-        return kind._offset_of(name)
+        kind: Any = type(subject) if isinstance(subject, Pointer) else as_pointer_class(subject)
+        return int(kind._offset_of(name))
 
     @classmethod
     def _offset_of(cls, name: str) -> int:
         return -1
 
-    # ---- Other pointers to the same memory ----
+    # ---- Ownership ----
+
+    @classmethod
+    def _adopt(cls, address: Any, count: Any, deallocator: Any, background: Any) -> Any:
+        start, known_size = _adoptable(address)
+        in_background = as_flag(background, "background")
+        is_sized = count is not None or known_size is not None
+        size = (
+            known_size or 0 if count is None else as_count(count, "the count") * layout_of(cls).size
+        )
+        if known_size is not None and size > known_size:
+            raise ArgumentError(f"cannot adopt {size} bytes of an object that has {known_size}")
+        if deallocator is None:
+            return core.borrow(cls, address, start, size, is_sized)
+        if isinstance(deallocator, Pointer) and callable(deallocator):
+            check_deallocator_parameters(deallocator._parameter_count())
+        function, finalizer = deallocation(deallocator, start)
+        if function == LIBC_FREE and is_python_owned(address):
+            raise ArgumentError("this object frees its own memory; adopt it with no deallocator")
+        if not isinstance(address, Pointer):
+            return core.take_address(
+                cls, address, start, size, function or finalizer, is_sized, in_background
+            )
+        owner = core.take_pointer(
+            core.blank(cls), address, start, size, finalizer, (is_sized, in_background)
+        )
+        core.notes_of(core.share_of(owner)).deallocator = function
+        return owner
+
+    def _parameter_count(self) -> int | None:
+        """Of a pointer to a function."""
+        return None
+
+    def disown(self) -> int:
+        """Hands the memory over to C code, and returns its address.
+
+        No close, scope or drop frees it afterwards, nor anything that is stored in it, and its
+        deallocator never runs. It leaves the accounting. The pointer stays usable until you close it.
+        """
+        return Call(core.disown, self).result
+
+    def deallocate(self, deallocate: bool = True, /) -> None:
+        """Closes the pointer whatever its count.
+
+        `deallocate(False)` is JavaCPP's weaker form of `disown()`: dropping the pointer then frees
+        nothing, but closing it still does. On a cast it does nothing.
+        """
+        core.deallocate(self, deallocate is True or as_flag(deallocate, "the argument"))
 
     @overload
-    def getPointer(self, index: SupportsIndex = 0, /) -> Self: ...
+    def deallocator(self, /) -> Deallocator | None: ...
     @overload
-    def getPointer(self, kind: type[P], index: SupportsIndex = 0, /) -> P: ...
-    def getPointer(self, first: Any = 0, index: SupportsIndex = 0, /) -> Any:
-        """A cast whose address is `index` elements on. Given a class, it is of that class, with
-        the position, limit and capacity converted to its elements."""
-        if (
-            type(first) is int
-            and 0 <= first <= self._limit <= self._capacity
-            and self._position >= 0
-        ):
-            lease = self._share()  # `offsetAddress`, spelled out for the usual case
-            address = self._address and (self._address + first * self._size or -1)
-            moved = self._over(lease, address, self._capacity - first)
-            moved._position, moved._limit = self._position, self._limit - first
-            return moved
-        if isinstance(first, type):
-            kind = as_concrete_class(first)
+    def deallocator(self, deallocator: Deallocator | None, /) -> Self: ...
+    def deallocator(self, deallocator: Deallocator | None = MISSING, /) -> Any:
+        """Gets the deallocator, or adds one, which makes the pointer an owner if it was not.
+
+        Earlier deallocators still run, after the new one, when the memory goes. None closes the
+        pointer.
+        """
+        if deallocator is MISSING:
+            return deallocators.deallocator_of(self)
+        if deallocator is None:
+            core.deallocate(self, True)
         else:
-            kind, index = type(self), first
-        pointer = kind._over(self._share(), self._address, self._capacity)
-        pointer._position, pointer._limit = self._position, self._limit
-        if kind is first or kind is Pointer:  # JavaCPP's subclasses override only the other form
-            pointer._position = max(0, self._position)
-        if kind is not type(self):
-            size, new_size = self._size, kind._size
-            pointer._position = pointer._position * size // new_size
-            pointer._limit = pointer._limit * size // new_size
-            pointer._capacity = pointer._capacity * size // new_size
-        return pointer if type(index) is int and not index else pointer.offsetAddress(index)
-
-    def offsetAddress(self, index: SupportsIndex, /) -> Self:
-        """Moves this pointer's address by `index` elements, and its limit and capacity back."""
-        steps = as_long(index, "the index")
-        self._share()
-        if self._address:
-            self._address = self._address + steps * self._size or -1
-        self._limit = min(max(0, self._limit - steps), LONG_MAX)
-        self._capacity = min(max(0, self._capacity - steps), LONG_MAX)
-        self._revoke()
+            deallocators.add_deallocator(self, deallocator)
         return self
 
-    def put(self, source: Any, /) -> Self:
-        """Copies the bytes of `source`'s position..limit to this position."""
-        return self._put_pointer(source)
+    @staticmethod
+    def withDeallocator(pointer: P) -> P:
+        """Has the static method `deallocate(p)` of the pointer's class free it."""
+        deallocator = deallocators.CustomDeallocator(pointer)
+        return pointer.deallocator(deallocator)
+
+    # ---- Other libraries ----
+
+    def _dtype(self) -> Any:
+        return layout_of(self).code or "B"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        import numpy
+
+        return numpy.asarray(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # the CPU
+
+    if TYPE_CHECKING or sys.version_info < (3, 12):  # later versions add it themselves
+
+        def __buffer__(self, flags: int, /) -> memoryview:
+            return memoryview(self)
+
+    def __bytes__(self) -> bytes:
+        return self.asByteBuffer().tobytes()
+
+    @property
+    def _as_parameter_(self) -> Any:
+        """What ctypes passes for this pointer. It pins the memory during the call."""
+        view = core.view_at_position(self)
+        if view is None:
+            return None
+        parameter = ctypes.cast(view.address, _ctypes_pointer(self._ctypes_names))
+        vars(parameter)["tfptr_view"] = view
+        return parameter
 
     # ---- Identity ----
 
@@ -159,7 +233,7 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
         if not isinstance(other, Pointer):
             return False
         related = type(other) is type(self) or Pointer in (type(self), type(other))
-        return related and (self.address(), self._position) == (other.address(), other._position)
+        return related and (self.address(), self.position()) == (other.address(), other.position())
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Pointer):
@@ -167,10 +241,7 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
         return self.equals(other) and hash(self) == hash(other)
 
     def __hash__(self) -> int:
-        # The address before closing, so that a closed pointer can still be found in a set.
-        if self._lease is None:
-            return hash(self._handle and lib.tfp_py_data(self._handle))
-        return hash(self._address)
+        return hash(core.raw_address(self))  # so that a closed pointer can still be found in a set
 
     def hashCode(self) -> int:
         """The low 32 bits of the address, as a Java int."""
@@ -182,8 +253,8 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
     def toString(self) -> str:
         """The class, address, position, limit and capacity."""
         return (
-            f"{type(self).__qualname__}[address={self.address():#x},position={self._position},"
-            f"limit={self._limit},capacity={self._capacity}]"
+            f"{type(self).__qualname__}[address={self.address():#x},position={self.position()},"
+            f"limit={self.limit()},capacity={self.capacity()}]"
         )
 
     def __repr__(self) -> str:
@@ -200,45 +271,49 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
     @staticmethod
     def malloc(size: SupportsIndex, /) -> Pointer | None:
         """C's malloc; None if that fails. Only `Pointer.free`, or C code, frees the result."""
-        return _at_start(raw.malloc_lease(as_count(size, "the size"), False))
+        return Call(core.malloc, Pointer, as_count(size, "the size"), False).result
 
     @staticmethod
     def calloc(count: SupportsIndex, size: SupportsIndex, /) -> Pointer | None:
         """As `malloc`, for `count` zeroed elements of `size` bytes."""
         total = as_count(count, "the count") * as_count(size, "the size")
-        return _at_start(raw.malloc_lease(total, True))
+        return Call(core.malloc, Pointer, total, True).result
 
     @staticmethod
     def realloc(pointer: Pointer | None, size: SupportsIndex, /) -> Pointer | None:
         """A copy of malloc'ed memory with a new size; frees the old unless it returns None."""
-        return _at_start(raw.realloc_lease(pointer, size))
+        count = as_count(size, "the size")
+        if is_unset(pointer):
+            return Call(core.malloc, Pointer, count, False).result
+        return Call(core.realloc, Pointer, pointer, count).result
 
     @staticmethod
     def free(pointer: Pointer | None, /) -> None:
         """Frees memory from `malloc`, `calloc` or `realloc`, once its views have gone."""
-        raw.free(pointer)
+        if pointer is not None and not is_unset(pointer):
+            core.free(pointer)
 
     @staticmethod
     def memchr(pointer: Pointer, byte: SupportsIndex, size: SupportsIndex, /) -> Pointer | None:
         """A pointer to the first such byte among `size` from the position, or None."""
         count, wanted = as_count(size, "the size"), as_integer(byte, "the byte") & 0xFF
-        start, memory = as_pointer(pointer, "the pointer")._shared_access(0, count)
-        found = find_byte(start, wanted, count)
-        return Pointer._over(pointer._share().link(memory)[1], found) if found else None
+        offset = core.find(as_pointer(pointer, "the pointer"), wanted, count)
+        return None if offset < 0 else core.pinning_pointer(Pointer, pointer, offset)
 
     @staticmethod
     def memcmp(first: Pointer, second: Pointer, size: SupportsIndex, /) -> int:
         """Compares `size` bytes from each position: negative, zero or positive."""
-        count = as_count(size, "the size")
-        left, _held = as_pointer(first, "the first pointer")._access(0, count)
-        right, _also_held = as_pointer(second, "the second pointer")._access(0, count)
-        return compare_bytes(left, right, count)
+        left, right = (
+            as_pointer(first, "the first pointer"),
+            as_pointer(second, "the second pointer"),
+        )
+        return core.compare(left, right, as_count(size, "the size"))
 
     @staticmethod
     def memmove(target: P, source: Pointer, size: SupportsIndex, /) -> P:
         """Copies `size` bytes between the positions, which may overlap. Returns `target`."""
         as_pointer(target, "the target")
-        target._copy_from(as_pointer(source, "the source"), as_count(size, "the size"))
+        core.copy(target, 0, as_pointer(source, "the source"), as_count(size, "the size"))
         return target
 
     memcpy = memmove
@@ -246,8 +321,7 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
     @staticmethod
     def memset(target: P, byte: SupportsIndex, size: SupportsIndex, /) -> P:
         """Sets `size` bytes from the position. Returns `target`."""
-        as_pointer(target, "the target")
-        target._fill(byte, as_count(size, "the size"))
+        core.fill(as_pointer(target, "the target"), byte, as_count(size, "the size"))
         return target
 
     @staticmethod
@@ -263,12 +337,12 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
     @staticmethod
     def totalBytes() -> int:
         """The bytes of all open, owning pointers and containers."""
-        return settings.stats().live_bytes
+        return stats().live_bytes
 
     @staticmethod
     def totalCount() -> int:
         """The number of open, owning pointers."""
-        return settings.stats().live_count
+        return stats().live_count
 
     @staticmethod
     def maxBytes() -> int:
@@ -304,46 +378,68 @@ class Pointer(PointerLifetime, raw.PointerBytes, PointerViews):
     @staticmethod
     def trimMemory() -> bool:
         """Returns free memory to the system, and says whether there was any."""
-        background.drain()
-        return settings.trim()
+        drain()
+        return trim()
 
     @staticmethod
     def deallocateReferences() -> None:
         """Waits for the deallocations that other threads have been given."""
-        background.drain()
+        drain()
 
     @staticmethod
     def interruptDeallocatorThread() -> None:
         """Finishes and stops the deallocator thread, until `configure(background=True)`."""
-        background.set_enabled(False)
+        set_background(False)
 
     @staticmethod
     def formatBytes(size: SupportsIndex, /) -> str:
         """A size as "1023", "100K", "102399M" and so on."""
-        return settings.format_size(as_long(size, "the size"))
+        return format_size(as_long(size, "the size"))
 
     @staticmethod
     def parseBytes(text: str, relativeMultiple: SupportsIndex | None = None, /) -> int:
         """Reads "512M", "1.5 GiB", or "50%" of `relativeMultiple` or of the machine's memory."""
         whole: Any = Pointer.totalPhysicalBytes() if relativeMultiple is None else relativeMultiple
-        return settings.parse_size(text, whole)
+        return parse_size(text, whole)
 
 
-def as_pointer_class(value: Any) -> type[Pointer]:
-    if not (isinstance(value, type) and issubclass(value, Pointer)):
-        raise ArgumentTypeError(f"expected a Pointer class, not {value!r}")
-    return value
+core.declare_class(Pointer, byte_layout())
 
 
-def as_concrete_class(value: Any) -> type[Pointer]:
-    kind = as_pointer_class(value)
-    kind._check_declared()
-    return kind
+def point_at(pointer: Pointer, source: object) -> bool:
+    """The constructors that allocate nothing. False if `source` suits none of them."""
+    if source is None or source is MISSING or isinstance(source, Pointer):
+        core.cast_from(pointer, source if isinstance(source, Pointer) else None)
+    elif is_c_pointer(source):
+        address, size = c_extent(source)
+        if address:
+            core.point_at(pointer, source, address, size)
+    else:
+        view = buffer_of(source)
+        return view is not None and core.wrap(pointer, view)
+    return True
 
 
-def _at_start(lease: Lease | None) -> Pointer | None:
-    if lease is None:
-        return None
-    pointer = Pointer._over(lease, lease.start)
-    tell_tracers(pointer)
-    return pointer
+def is_unset(pointer: object) -> bool:
+    """None, or a pointer that is null without ever having been closed."""
+    return pointer is None or not core.raw_address(as_pointer(pointer, "the pointer"))
+
+
+def _adoptable(source: object) -> tuple[int, int | None]:
+    """The address in `source`, and the size if it is known."""
+    if isinstance(source, Pointer):
+        core.pin_of(source)
+        is_sized = core.share_of(source).is_sized
+        return core.position_address(source), core.room(source) if is_sized else None
+    if source is None or not (extent := c_extent(source))[0]:
+        raise NullPointerError("cannot adopt a null pointer")
+    return extent
+
+
+@cache
+def _ctypes_pointer(names: tuple[str, ...]) -> Any:
+    """A ctypes pointer type that passes for a pointer to any of these."""
+    if not names:
+        return ctypes.c_void_p
+    bases = tuple(ctypes.POINTER(getattr(ctypes, name)) for name in names)
+    return type(bases[0].__name__, bases, {"_type_": getattr(ctypes, names[0])})

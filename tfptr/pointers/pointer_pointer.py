@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from tfptr.errors import ArgumentError
-from tfptr.pointers import links, scalars, typed
-from tfptr.pointers.arguments import MISSING, as_integer, as_list, is_integer, wrong_type
-from tfptr.pointers.arrays import ArrayPointer
+from tfptr import core
+from tfptr.core import layout_of
+from tfptr.pointers import typed
+from tfptr.pointers.arrays import ArrayPointer, staged
 from tfptr.pointers.byte_pointer import BytePointer
-from tfptr.pointers.core import PointerCore
-from tfptr.pointers.foreign import buffer_of, holds
-from tfptr.pointers.pointer import Pointer, as_concrete_class
-from tfptr.pointers.runtime import WORD
+from tfptr.pointers.foreign import buffer_of
+from tfptr.pointers.numbers import number_layout
+from tfptr.pointers.pointer import Pointer, point_at
+from tfptr.runtime import MISSING, WORD_SIZE, as_integer, as_list, is_integer, wrong_type
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
-    from tfptr.pointers.lease import Link
     from tfptr.pointers.numbers import NumberPointer
 
 P = TypeVar("P", bound=Pointer)
@@ -44,25 +43,24 @@ def _copy_of(value: Any, charset: str) -> Pointer:
         return BytePointer(value)
     view = buffer_of(value)
     for kind in _ROW_CLASSES:
-        if view is not None and view.ndim and holds(view, kind._scalar):
-            row = kind()
-            row._construct_copy(view, None)
-            return row
+        if view is not None and view.ndim and layout_of(kind).matches(view.format, view.itemsize):
+            return core.allocate_copy(kind(), view if view.c_contiguous else view.tobytes())
     raise wrong_type("each element", "a Pointer, a text, bytes, a typed array or None", value)
 
 
-def _entry(value: object, charset: str = "utf-8") -> tuple[int, Link | None]:
-    if value is None:
-        return 0, None
-    if isinstance(value, PointerCore):
-        return value._stored()
-    copy = _copy_of(value, charset)
-    address, link = copy._stored()
-    # The link holds the copy itself, which so stays open and counted while it is stored.
-    return address, link and ((link[0], copy), link[1])
+def _entry(value: object, charset: str = "utf-8") -> Pointer | None:
+    if value is None or isinstance(value, Pointer):
+        return value
+    return core.pinning_pointer(Pointer, _copy_of(value, charset), 0, True)
 
 
-class PointerPointer(ArrayPointer):
+def _addresses() -> core.Layout:
+    layout = number_layout("L", "void *")
+    layout.array_type = None  # cffi converts `void *` to any `T **`, and `void **` to none
+    return layout
+
+
+class PointerPointer(ArrayPointer, layout=_addresses()):
     """A pointer to pointers. Each one stored here pins its target until it is replaced.
 
     PointerPointer(n)                   n null pointers
@@ -73,55 +71,41 @@ class PointerPointer(ArrayPointer):
     """
 
     __slots__ = ()
-    _scalar = scalars.ADDRESS
-    _size = WORD.size
+    _ctypes_names = ("c_void_p", "c_char_p")
 
-    def __init__(self, source: Any = None, /, *more: Any, allocator: object = None) -> None:
+    def _construct(self, source: Any, more: tuple[Any, ...], allocator: Any) -> None:
         if is_integer(source) and not more:
-            self._allocate(source, allocator)
+            core.allocate(self, source, allocator)
             return
         if isinstance(source, (list, tuple)) and len(more) <= 1:
             entries = [_entry(value, *more) for value in source]
         elif more or isinstance(source, (str, bytes)):
-            entries = [_entry(value) for value in (source, *more)]
-        elif self._point_at(source):
+            entries = [source, *more]
+        elif point_at(self, source):
             return
         else:
-            entries = [_entry(value) for value in as_list(source, "the argument")]
-        self._allocate(len(entries), allocator)._store_all(range(len(entries)), entries)
+            entries = as_list(source, "the argument")
+        scratch = staged(PointerPointer, entries)
+        core.copy(
+            core.allocate(self, len(entries), allocator), 0, scratch, len(entries) * WORD_SIZE
+        )
 
-    @classmethod
-    def _c_types(cls) -> tuple[Any, Any]:
-        return Pointer._c_types()  # cffi converts `void *` to any `T **`, and `void **` to none
+    def _get_at(self, offset: int) -> Pointer | None:
+        return core.load(Pointer, self, offset)
 
-    def _store_all(self, indices: range, entries: list[tuple[int, Link | None]]) -> Self:
-        low, high = sorted((indices[0], indices[-1])) if indices else (0, -1)
-        start, memory = self._shared_access(low * WORD.size, (high - low + 1) * WORD.size, True)
-        for index, entry in zip(indices, entries, strict=True):
-            links.store(memory, start + (index - low) * WORD.size, *entry)
+    def _put_at(self, offset: int, value: object) -> None:
+        core.store(self, offset, _entry(value), Pointer)
+
+    def _put_all(self, values: list[Any]) -> Self:
+        core.copy(self, 0, staged(PointerPointer, values), len(values) * WORD_SIZE)
         return self
 
-    def _element(self, index: int) -> Pointer | None:
-        return Pointer._load(self, index * WORD.size)
+    if TYPE_CHECKING:
 
-    def _set_element(self, index: int, value: object) -> None:
-        self._store_all(range(index, index + 1), [_entry(value)])
-
-    def _set_slice(self, indices: range, values: Any) -> None:
-        entries = [_entry(value) for value in as_list(values, "the values")]
-        if len(entries) != len(indices):
-            raise ArgumentError(f"cannot assign {len(entries)} values to {len(indices)} elements")
-        self._store_all(indices, entries)
-
-    @overload
-    def __getitem__(self, key: SupportsIndex, /) -> Pointer | None: ...
-    @overload
-    def __getitem__(self, key: slice, /) -> Self: ...
-    def __getitem__(self, key: object, /) -> Any:
-        return self._get_item(key)
-
-    def __setitem__(self, key: SupportsIndex | slice, value: object, /) -> None:
-        self._set_item(key, value)
+        @overload  # type: ignore[no-overload-impl]
+        def __getitem__(self, key: SupportsIndex, /) -> Pointer | None: ...
+        @overload
+        def __getitem__(self, key: slice, /) -> Self: ...
 
     @overload
     def get(self, index: SupportsIndex = 0, /) -> Pointer | None: ...
@@ -131,18 +115,18 @@ class PointerPointer(ArrayPointer):
         """The pointer at, or `index` past, the position, as a Pointer or a given class; None for
         null. It owns nothing, and pins what it points to."""
         kind, index = (
-            (as_concrete_class(first), index) if isinstance(first, type) else (Pointer, first)
+            (core.concrete_class(first), index) if isinstance(first, type) else (Pointer, first)
         )
-        return kind._load(self, as_integer(index, "the index") * WORD.size)
+        return core.load(kind, self, as_integer(index, "the index") * WORD_SIZE)
 
     def put(self, first: Any, /, *more: Any) -> Self:
         """`put(p)` and `put(i, p)` store one pointer; `put(list)` and `put(p, q)` several, from the
         position. Texts, bytes and typed arrays are copied."""
         if is_integer(first) and len(more) == 1:
-            self._set_element(as_integer(first, "the index"), more[0])
+            self._put_at(as_integer(first, "the index") * WORD_SIZE, more[0])
             return self
         values = first if isinstance(first, (list, tuple)) and not more else (first, *more)
-        return self._store_all(range(len(values)), [_entry(value) for value in values])
+        return self._put_all(list(values))
 
     def getString(self, index: SupportsIndex = 0, charset: str = "utf-8", /) -> str | None:
         """The zero-terminated text that element `index` points to; None for null."""
@@ -163,4 +147,4 @@ class PointerPointer(ArrayPointer):
             entries = [_entry(text) for text in (texts, *rest)]
         else:
             entries = [_entry(text, *rest[:1]) for text in as_list(texts, "the texts")]
-        return self._store_all(range(len(entries)), entries)
+        return self._put_all(entries)

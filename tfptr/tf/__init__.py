@@ -7,12 +7,7 @@ The native library is loaded on first use, from an installed `tensorflow` or `te
 or from `TFPTR_TENSORFLOW_LIBRARY`.
 """
 
-from tfptr.framework.feeds import (
-    TensorHandle,
-    TensorHandleTF_OutputPairVector,
-    TF_Operation,
-    TF_Output,
-)
+from tfptr.framework import TensorHandle, TensorHandleTF_OutputPairVector, TF_Operation, TF_Output
 from tfptr.tf.eager import execute
 from tfptr.tf.errors import (
     CancelledError,

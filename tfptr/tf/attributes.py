@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from tfptr.errors import ArgumentError, RangeError
-from tfptr.framework.shapes import MAX_RANK, as_dims
-from tfptr.pointers.arguments import LONG_MAX, as_long, encode_text, is_integer, wrong_type
+from tfptr.framework import MAX_RANK, as_dims
+from tfptr.runtime import LONG_MAX, as_long, encode_text, is_integer, wrong_type
 from tfptr.tf import protos
 from tfptr.tf.conversion import as_array, as_short_list
 from tfptr.tf.dtypes import STRING, DType, as_dtype

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
+from tfptr.core import layout_of
 from tfptr.errors import ArgumentError, Error, OutOfMemoryError
-from tfptr.framework.feeds import TensorHandle
-from tfptr.pointers.arguments import encode_text, wrong_type
-from tfptr.pointers.byte_pointer import BytePointer
-from tfptr.pointers.pointer import Pointer
+from tfptr.framework import TensorHandle
+from tfptr.pointers import BytePointer, Pointer
+from tfptr.runtime import encode_text, wrong_type
 from tfptr.tf.dtypes import BY_NAME, STRING, DType, from_numpy
 from tfptr.tf.errors import InputError
 
@@ -59,7 +59,7 @@ def _first_item(value: Any) -> Any:
 
 def _uncast(value: Any, wanted: DType | None, what: str) -> NDArray[Any]:
     if isinstance(value, Pointer):
-        if value._scalar is None and not isinstance(value, TensorHandle):
+        if not layout_of(value).kind and not isinstance(value, TensorHandle):
             raise InputError(
                 f"{what} must hold numbers or strings, not be a {type(value).__name__}"
             )

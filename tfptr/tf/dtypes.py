@@ -8,7 +8,7 @@ from typing import Any
 import numpy
 
 from tfptr.errors import ArgumentError
-from tfptr.pointers.arguments import is_integer
+from tfptr.runtime import is_integer
 from tfptr.tf.errors import InputError, LibraryNotFoundError, UnsupportedError
 
 _REFERENCE = 100  # added to the code of a TensorFlow 1 variable's output

@@ -10,10 +10,10 @@ from typing import Any
 from numpy import dtype as numpy_dtype
 from numpy import ndarray
 
+from tfptr.binding import payload_of
 from tfptr.errors import Error
-from tfptr.framework.feeds import TensorHandle
-from tfptr.pointers.opaque import payload_of
-from tfptr.pointers.runtime import ffi, without_gil
+from tfptr.framework import TensorHandle
+from tfptr.runtime import ffi, without_gil
 from tfptr.tf import ops
 from tfptr.tf.conversion import as_array
 from tfptr.tf.dtypes import STRING
@@ -113,7 +113,7 @@ class _Op:
 def _existing(value: object) -> ops.Operand | None:
     if not isinstance(value, TensorHandle):
         return None
-    handle = value._payload(Handle)[0]
+    handle = payload_of(value, Handle)
     return ops.Operand(handle, handle.type)
 
 

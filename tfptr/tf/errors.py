@@ -5,8 +5,8 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
+from tfptr import batching
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error
-from tfptr.framework import queue_errors
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -43,7 +43,7 @@ class StatusError(Error, RuntimeError):
     message = ""
 
 
-class CancelledError(StatusError, queue_errors.CancelledError):
+class CancelledError(StatusError, batching.CancelledError):
     """The session or the queue was closed under the run."""
 
 
@@ -51,7 +51,7 @@ class InvalidArgumentError(StatusError, ValueError):
     """TensorFlow refused an input, an attribute or a graph."""
 
 
-class DeadlineExceededError(StatusError, queue_errors.DeadlineExceededError):
+class DeadlineExceededError(StatusError, batching.DeadlineExceededError):
     """The run's timeout passed."""
 
 
@@ -63,7 +63,7 @@ class ResourceExhaustedError(StatusError, MemoryError):
     """TensorFlow could not allocate a tensor."""
 
 
-class OutOfRangeError(StatusError, queue_errors.OutOfRangeError):
+class OutOfRangeError(StatusError, batching.OutOfRangeError):
     """A closed queue or a finished iterator has too few elements left."""
 
 

@@ -9,10 +9,8 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from tfptr.errors import ArgumentError, NullPointerError
-from tfptr.framework.buffer import TF_Buffer
-from tfptr.framework.feeds import TF_Operation, TF_Output
-from tfptr.pointers.arguments import wrong_type
-from tfptr.pointers.runtime import ffi
+from tfptr.framework import TF_Buffer, TF_Operation, TF_Output
+from tfptr.runtime import ffi, wrong_type
 from tfptr.tf import ops, protos
 from tfptr.tf.conversion import as_short_list
 from tfptr.tf.errors import ModelNotFoundError

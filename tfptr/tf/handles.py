@@ -8,14 +8,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy
 
+from tfptr import core, pointers
+from tfptr.binding import payload_of
 from tfptr.errors import ArgumentError
-from tfptr.framework.feeds import EagerTensor, TensorHandle
-from tfptr.pointers import mailbox, typed
-from tfptr.pointers.allocation import native_allocator
-from tfptr.pointers.arguments import as_flag, wrong_type
-from tfptr.pointers.byte_pointer import BytePointer
-from tfptr.pointers.pointer import Pointer
-from tfptr.pointers.runtime import WORD, ffi, lib, without_gil
+from tfptr.framework import EagerTensor, TensorHandle
+from tfptr.pointers import BytePointer, Pointer
+from tfptr.runtime import (
+    WORD_SIZE,
+    as_flag,
+    deliver_messages,
+    ffi,
+    lib,
+    native_allocator,
+    without_gil,
+    wrong_type,
+)
 from tfptr.tf.conversion import as_array, is_plain
 from tfptr.tf.dtypes import BY_CODE, STRING, DType, as_dtype
 from tfptr.tf.errors import UnsupportedError
@@ -32,18 +39,17 @@ ALIGNMENT = 64
 
 _ONE_RESULT = ffi.typeof("tfp_py_tf_result[1]")
 _POINTER_CLASSES: dict[str, Any] = {
-    "float32": typed.FloatPointer,
-    "float64": typed.DoublePointer,
-    "int16": typed.ShortPointer,
-    "int32": typed.IntPointer,
-    "int64": typed.LongPointer,
-    "uint16": typed.CharPointer,
-    "uint64": typed.SizeTPointer,
-    "bool": typed.BoolPointer,
+    "float32": pointers.FloatPointer,
+    "float64": pointers.DoublePointer,
+    "int16": pointers.ShortPointer,
+    "int32": pointers.IntPointer,
+    "int64": pointers.LongPointer,
+    "uint16": pointers.CharPointer,
+    "uint64": pointers.SizeTPointer,
+    "bool": pointers.BoolPointer,
 }
 
 _new_handle = without_gil("tfp_py_tf_new_handle")
-_new_object = object.__new__
 
 
 class Handle(Owner, EagerTensor):
@@ -78,7 +84,7 @@ class Handle(Owner, EagerTensor):
 
     def own_bytes(self) -> int:
         """What a trace shows. Strings and resources count as one pointer each."""
-        return prod(self.shape) * (self.type.numpy.itemsize if self.type.has_array else WORD.size)
+        return prod(self.shape) * (self.type.numpy.itemsize if self.type.has_array else WORD_SIZE)
 
     def array(self, copy: bool) -> NDArray[Any]:
         if not self.type.has_array:
@@ -102,7 +108,7 @@ class Handle(Owner, EagerTensor):
             raise UnsupportedError("strings do not fit one Pointer; use numpy()")
         array = self.array(False).reshape(-1)
         kind = _POINTER_CLASSES.get(self.type.name, BytePointer)
-        pointer: Pointer = kind(array.nbytes // kind._size, allocator=allocator)
+        pointer: Pointer = kind(array.nbytes // Pointer.sizeof(kind), allocator=allocator)
         pointer.numpy().view(numpy.uint8)[:] = array.view(numpy.uint8)
         return pointer
 
@@ -112,7 +118,7 @@ class Handle(Owner, EagerTensor):
 
 def wrap(made: Any, kind: Any = TensorHandle) -> Any:
     handle = Handle(made)
-    return _new_object(kind)._create(handle, handle.address)
+    return core.own_object(core.blank(kind), handle, handle.address)
 
 
 def from_array(kind: type[H], value: Any, dtype: Any, copy: object, allocator: object) -> H:
@@ -122,18 +128,18 @@ def from_array(kind: type[H], value: Any, dtype: Any, copy: object, allocator: o
     if as_flag(copy, "copy"):
         size = _copy(*as_array(value, wanted, "the array"), allocator, made)
         handle: H = wrap(made, kind)
-        lib.tfp_py_tracemalloc_show(handle._handle, size)
+        lib.tfp_py_track(core.pin_of(handle).block, size)
     else:
         _share(value, wanted, allocator, made)
         handle = wrap(made, kind)
-        handle._tensor().collector = _Collector()
+        payload_of(handle, Handle).collector = _Collector()
     return handle
 
 
 class _Collector:
     """Outlives a shared Handle by a moment, to let go of its array on the thread that closed it."""
 
-    _collect = staticmethod(mailbox.collect)
+    _collect = staticmethod(deliver_messages)
 
     def __del__(self) -> None:
         self._collect()
@@ -144,7 +150,7 @@ def from_pointer(
 ) -> H:
     if not isinstance(pointer, Pointer) or isinstance(pointer, TensorHandle):
         raise wrong_type("the source", "a Pointer to numbers", pointer)
-    if dtype is None and pointer._scalar is None:
+    if dtype is None and not core.layout_of(pointer).kind:
         raise ArgumentError(f"a {type(pointer).__name__} has no element type; give a dtype")
     array = pointer.numpy()
     try:
@@ -159,7 +165,7 @@ def from_pointer(
 def _copy(array: NDArray[Any], dtype: DType, allocator: object, made: Any) -> int:
     request = Request()
     request.add_array(array, dtype)
-    data, (native, _held) = b"".join(request.parts), native_allocator(allocator)
+    data, native = b"".join(request.parts), native_allocator(allocator)
     if outcome := _new_handle(data, native, made):
         settle(outcome, request.size, lambda: _new_handle(data, native, made))
     return request.size
@@ -189,7 +195,7 @@ def _share(value: Any, wanted: DType | None, allocator: object, made: Any) -> No
     if not array.flags.writeable:
         raise _cannot_share("it is read-only, and ops such as InplaceAdd write to their input")
     request = head(lib.TFP_PY_TF_COPY, dtype, array.shape, array.nbytes, address)
-    settle(lib.tfp_py_tf_share(request, mailbox.lend(array), made))
+    settle(core.lend(array, lib.tfp_py_tf_share, request, made))
 
 
 def _cannot_share(reason: str) -> ArgumentError:

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any
 from _cffi_backend import load_library
 
 from tfptr.errors import ArgumentError, Error, NullPointerError
-from tfptr.pointers.allocation import reclaim, refusal
-from tfptr.pointers.arguments import encode_text, wrong_type
-from tfptr.pointers.runtime import ffi, lib
+from tfptr.runtime import encode_text, ffi, lib, reclaim, refusal, wrong_type
 from tfptr.tf.errors import Code, ForkError, LibraryNotFoundError, status_error
 
 if TYPE_CHECKING:

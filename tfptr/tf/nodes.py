@@ -5,12 +5,11 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tfptr.binding import payload_of, unowned_object
+from tfptr.core import scratch
 from tfptr.errors import ArgumentError, BoundsError, NullPointerError
-from tfptr.framework.feeds import GraphNode, TF_Operation, TF_Output
-from tfptr.pointers.arguments import wrong_type
-from tfptr.pointers.lease import BORROWED, Lease
-from tfptr.pointers.memory import Memory
-from tfptr.pointers.runtime import address_of, ffi, lib
+from tfptr.framework import GraphNode, TF_Operation, TF_Output
+from tfptr.runtime import address_of, ffi, lib, wrong_type
 from tfptr.tf.dtypes import BY_CODE, DType
 from tfptr.tf.errors import UnknownNameError, listing
 from tfptr.tf.library import api, c_text, checked, text
@@ -72,7 +71,7 @@ class NativeGraph(Owner):
                 raise NullPointerError("this TF_Output has no operation")
         if not isinstance(reference, TF_Operation):
             raise wrong_type("a tensor of a graph", "a name, TF_Output or TF_Operation", reference)
-        node = reference._payload(Node)[0]
+        node = payload_of(reference, Node)
         if node.graph is not self:
             raise ArgumentError(f"the operation {node.name!r} belongs to another graph")
         return node, index
@@ -109,9 +108,7 @@ class Node(GraphNode):
 
     def operation(self) -> TF_Operation:
         """The graph owns its operations, so this is in no count and no scope."""
-        memory = Memory()
-        memory.payload = self
-        return TF_Operation._over(Lease(BORROWED, memory, self.address, self.address), self.address)
+        return unowned_object(TF_Operation, self, self.address)
 
 
 class Endpoint:
@@ -144,4 +141,4 @@ class Endpoint:
         return tuple(size if size >= 0 else None for size in sizes)
 
     def output(self) -> TF_Output:
-        return TF_Output._scratch().oper(self.node.operation()).index(self.index)
+        return scratch(TF_Output).oper(self.node.operation()).index(self.index)

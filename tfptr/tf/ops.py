@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy
 
 from tfptr.errors import ArgumentError
-from tfptr.pointers.runtime import ffi
+from tfptr.runtime import ffi
 from tfptr.tf import protos
 from tfptr.tf.attributes import attr_value
 from tfptr.tf.conversion import as_array, is_plain

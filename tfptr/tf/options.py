@@ -9,8 +9,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from tfptr.errors import ArgumentError
-from tfptr.pointers.allocation import native_allocator
-from tfptr.pointers.arguments import as_integer, wrong_type
+from tfptr.runtime import as_integer, native_allocator, wrong_type
 from tfptr.tf import protos
 from tfptr.tf.library import api, c_text, checked, forbid_use_after_fork
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
-from tfptr.framework.feeds import TensorHandle
-from tfptr.pointers.allocation import native_allocator
-from tfptr.pointers.runtime import ffi, lib, without_gil
+from tfptr.binding import payload_of
+from tfptr.framework import TensorHandle
+from tfptr.runtime import ffi, lib, native_allocator, without_gil
 from tfptr.tf import protos
 from tfptr.tf.conversion import as_array
 from tfptr.tf.dtypes import STRING, DType
@@ -105,7 +105,7 @@ class Port:
 
     def add(self, value: Any, request: Request) -> None:
         if isinstance(value, TensorHandle):
-            handle = value._payload(Handle)[0]
+            handle = payload_of(value, Handle)
             if handle.type is not self.type:
                 raise InputError(f"{self.what} must be {self.type.name}, not {handle.type.name}")
             self._check(handle.shape)
@@ -225,7 +225,7 @@ class Plan:
         if timeout is not None or options is not None:
             buffer = run_options(self._in_calling_thread, timeout, options)
         default = self._session.settings.allocator if allocator is None else None
-        source, held = default or native_allocator(allocator)
+        source = held = default or native_allocator(allocator)
         out, pin = (_NULL, None) if metadata is None else protos.out_buffer(metadata, "metadata")
         request.held += buffer, held, pin
         arguments = b"".join(request.parts), source, buffer.pointer, out

@@ -9,12 +9,11 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
+from tfptr import core
 from tfptr.errors import ArgumentError
-from tfptr.framework.buffer import TF_Buffer
-from tfptr.pointers.arguments import wrong_type
-from tfptr.pointers.core import PointerCore
-from tfptr.pointers.foreign import buffer_of
-from tfptr.pointers.runtime import ffi
+from tfptr.framework import TF_Buffer
+from tfptr.pointers import Pointer, buffer_of
+from tfptr.runtime import ffi, wrong_type
 from tfptr.tf.errors import LibraryNotFoundError
 
 MAX_BYTES = 2**31 - 1
@@ -112,7 +111,7 @@ def serialized(source: Any, what: str) -> bytes:
         return bytes(source)
     if hasattr(source, "SerializeToString") and not isinstance(source, type):
         return bytes(source.SerializeToString())
-    view = source.asByteBuffer() if isinstance(source, PointerCore) else buffer_of(source)  # type: ignore[attr-defined]
+    view = source.asByteBuffer() if isinstance(source, Pointer) else buffer_of(source)
     if view is None:
         raise wrong_type(what, "a TF_Buffer, bytes or a protocol buffer", source)
     if view.nbytes > MAX_BYTES:
@@ -134,8 +133,8 @@ def out_buffer(buffer: object, what: str) -> tuple[Any, object]:
     """An empty TF_Buffer as the pointer that TensorFlow fills, and what to hold meanwhile."""
     if not isinstance(buffer, TF_Buffer):
         raise wrong_type(what, "an empty TF_Buffer", buffer)
-    address, memory = buffer._shared_access(0, buffer._size, True)
-    pointer = ffi.cast("tfp_buffer *", address)
+    memory = core.view(buffer, 0, buffer.sizeof(), True)
+    pointer = ffi.cast("tfp_buffer *", memory.address)
     if pointer.data or pointer.length or pointer.data_deallocator:
         raise ArgumentError(f"{what} must be an empty TF_Buffer; make a new one for each use")
     return pointer, memory

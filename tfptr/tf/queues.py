@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tfptr.errors import ArgumentError
-from tfptr.framework.attrs import Attrs
-from tfptr.framework.feeds import TF_Operation, TF_Output
-from tfptr.pointers.arguments import as_count, wrong_type
+from tfptr.framework import Attrs, TF_Operation, TF_Output, attrs_value
+from tfptr.runtime import as_count, wrong_type
 from tfptr.tf.dtypes import DType, as_dtype
 from tfptr.tf.errors import InputError
 
@@ -21,7 +20,7 @@ def queue_attributes(component_types: Any, attrs: Any) -> dict[str, Any]:
         raise wrong_type("attrs", "a PaddingFIFOQueue.Attrs", attrs)
     given = component_types if isinstance(component_types, (list, tuple)) else [component_types]
     types = [as_dtype(each) for each in given]
-    shapes, capacity, container, shared_name = attrs._value()
+    shapes, capacity, container, shared_name = attrs_value(attrs)
     if len(shapes) != len(types) or None in shapes:
         raise ArgumentError(
             f"Attrs.Shapes must give a shape of known rank for each of {len(types)} components"

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from tfptr.pointers.arguments import wrong_type
-from tfptr.pointers.runtime import ffi
+from tfptr.runtime import ffi, wrong_type
 from tfptr.tf import protos
 from tfptr.tf.conversion import as_short_list
 from tfptr.tf.errors import ModelNotFoundError, NotFoundError, UnknownNameError, listing

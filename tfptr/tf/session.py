@@ -6,16 +6,18 @@ from collections.abc import Mapping
 from struct import Struct
 from typing import TYPE_CHECKING, Any
 
+from tfptr import core
+from tfptr.binding import copy_of_pairs
 from tfptr.errors import ArgumentError, NullPointerError
-from tfptr.framework.devices import Device, DeviceVector
-from tfptr.framework.feeds import (
+from tfptr.framework import (
+    Device,
+    DeviceVector,
     TensorHandle,
     TensorHandleTF_OutputPairVector,
     TF_Operation,
     TF_Output,
 )
-from tfptr.pointers.arguments import as_flag, wrong_type
-from tfptr.pointers.runtime import ADDRESS_SPACE, ffi, without_gil
+from tfptr.runtime import as_flag, ffi, without_gil, wrong_type
 from tfptr.tf.graph import Graph
 from tfptr.tf.library import api, checked, settle, text
 from tfptr.tf.nodes import OutputOf
@@ -28,11 +30,12 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
-    from tfptr.framework.buffer import TF_Buffer
+    from tfptr.framework import TF_Buffer
 
 _MAX_DEPTH = 100
 
 _FEED = Struct("PPi4x")
+_OUTPUT_SIZE = ffi.sizeof("tfp_output")
 _read_output = Struct("Pi").unpack_from
 _list_devices = without_gil("tfp_py_tf_list_devices")
 
@@ -124,10 +127,9 @@ class Session(Uncopyable):
         if type(reference) is str:
             return reference
         if type(reference) is OutputOf:
-            return reference.operation._address, reference.number
+            return core.raw_address(reference.operation), reference.number
         if type(reference) is TF_Output:
-            address, _held = reference._access(0, reference._size)
-            return _read_output(ADDRESS_SPACE, address)
+            return _read_output(core.read(reference, 0, _OUTPUT_SIZE))
         node, index = self._native.graph.locate(reference)
         return node.address, index
 
@@ -207,20 +209,20 @@ def _split(feeds: Any) -> tuple[Any, list[Any]]:
 
 def _read_feed_list(feeds: TensorHandleTF_OutputPairVector) -> tuple[list[OutputOf], list[Any]]:
     """From one snapshot, which is several times quicker than a reference to each pair."""
-    data, held, _ = feeds._contents()
-    links = iter(held)
+    pairs = copy_of_pairs(feeds)
     outputs: list[OutputOf] = []
     handles: list[TensorHandle] = []
-    for handle, operation, index in _FEED.iter_unpack(data):
-        first, second, _padding = next(links, None), next(links, None), next(links, None)
-        if not handle:
-            raise NullPointerError(f"feed {len(handles)} of the list has no TensorHandle")
-        if not operation:
-            raise NullPointerError(f"feed {len(handles)} of the list has no operation")
-        if first is None or second is None:
-            raise ArgumentError(f"feed {len(handles)} of the list was not put there through tfptr")
-        handles.append(TensorHandle._over(first[1], handle))
-        outputs.append(OutputOf(TF_Operation._over(second[1], operation), index))
+    for number, (*_, index) in enumerate(_FEED.iter_unpack(pairs.asByteBuffer())):
+        handle = core.load(TensorHandle, pairs, number * _FEED.size)
+        operation = core.load(TF_Operation, pairs, number * _FEED.size + 8)
+        if handle is None:
+            raise NullPointerError(f"feed {number} of the list has no TensorHandle")
+        if operation is None:
+            raise NullPointerError(f"feed {number} of the list has no operation")
+        if not (core.share_of(handle).is_sized and core.share_of(operation).is_sized):
+            raise ArgumentError(f"feed {number} of the list was not put there through tfptr")
+        handles.append(handle)
+        outputs.append(OutputOf(operation, index))
     return outputs, handles
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from tfptr.pointers.arguments import wrong_type
+from tfptr.runtime import wrong_type
 from tfptr.tf import protos
 from tfptr.tf.dtypes import BY_CODE
 from tfptr.tf.eager import execute
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from tfptr.framework.buffer import TF_Buffer
+    from tfptr.framework import TF_Buffer
 
 
 class TensorSpec:

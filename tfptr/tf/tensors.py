@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy
 from numpy import ndarray
 
-from tfptr.pointers.lease import pinned_buffer
-from tfptr.pointers.runtime import ffi, lib
+from tfptr.core import Memory, new_view
+from tfptr.runtime import ffi, lib
 from tfptr.tf.conversion import contiguous
 from tfptr.tf.dtypes import BY_CODE, STRING, DType
 from tfptr.tf.errors import UnsupportedError
@@ -108,7 +108,7 @@ def _take_large(result: Any, view: bool) -> NDArray[Any]:
         return numpy.empty(shape, dtype.numpy)
     if dtype is STRING:
         return _read_strings(result.address, count).reshape(shape)
-    buffer = pinned_buffer(owner, result.address, count * dtype.numpy.itemsize)
+    buffer = new_view(Memory(parent=owner), result.address, count * dtype.numpy.itemsize)
     if view:
         return numpy.frombuffer(memoryview(buffer).toreadonly(), dtype.numpy).reshape(shape)
     array: NDArray[Any] = ndarray(shape, dtype.numpy, buffer)

@@ -1,0 +1,6 @@
+"""The padding queue."""
+
+from tfptr.batching.errors import CancelledError, DeadlineExceededError, OutOfRangeError
+from tfptr.batching.queue import PaddingFIFOQueue
+
+__all__ = ["CancelledError", "DeadlineExceededError", "OutOfRangeError", "PaddingFIFOQueue"]

@@ -1,0 +1,24 @@
+"""Pointer classes for a C library's own types: structs, functions, opaque objects, pairs and vectors."""
+
+from tfptr.binding.fields import Access, Field, PointerAccess
+from tfptr.binding.functions import Code, FunctionPointer, code_of
+from tfptr.binding.opaque import Opaque, payload_of, unowned_object
+from tfptr.binding.structs import Pair, Struct
+from tfptr.binding.vectors import PairVector, PointerVector, copy_of_pairs
+
+__all__ = [
+    "Access",
+    "Code",
+    "Field",
+    "FunctionPointer",
+    "Opaque",
+    "Pair",
+    "PairVector",
+    "PointerAccess",
+    "PointerVector",
+    "Struct",
+    "code_of",
+    "copy_of_pairs",
+    "payload_of",
+    "unowned_object",
+]

@@ -1,0 +1,262 @@
+"""`Struct` and `Pair`: pointer classes declared from a cffi struct type."""
+
+from __future__ import annotations
+
+from functools import cache
+from types import new_class
+from typing import TYPE_CHECKING, Any, ClassVar, overload
+
+from _cffi_backend import new_array_type, new_pointer_type
+
+from tfptr import core
+from tfptr.binding import fields as access
+from tfptr.binding.c_types import as_ctype, number_layout_for, pointer_class_for
+from tfptr.binding.functions import FunctionPointer
+from tfptr.core import BASE_LAYOUT, Layout, as_pointer_class, layout_of
+from tfptr.errors import ArgumentError, ArgumentTypeError, MismatchError
+from tfptr.pointers import ArrayPointer, Pointer, point_at, reduce_by_value
+from tfptr.runtime import MISSING, is_integer, wrong_type
+from tfptr.runtime import ffi as runtime_ffi
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import SupportsIndex
+
+    from typing_extensions import Self
+
+# The newest class declared for each struct type. A field settles on one when it is declared or, if
+# there is none yet, when it is first read.
+_declared: dict[Any, type[Struct]] = {}
+
+
+class Struct(ArrayPointer, layout=BASE_LAYOUT):
+    """A pointer to C structs, with JavaCPP's accessors. Declare one from your own cffi type:
+
+        class Point(tfptr.Struct, ctype=ffi.typeof("struct point")): ...
+
+        Point().x(1).y(2).x()
+
+    Point()           one zeroed struct
+    Point(n)          n of them; the position says which one the accessors use
+    Point(p)          a cast, of a Pointer or a cffi pointer
+    Point(buffer)     the memory of a structured array or of plain bytes, with no copy
+
+    A pointer field pins what is stored in it. A struct field reads as a reference, and an array
+    field takes an index. `fields={"next": Node}` sets the class that a field is read as. A field
+    named like a Pointer method gets a trailing underscore, as in `position_()`.
+    """
+
+    __slots__ = ()
+
+    _ctype: ClassVar[Any] = None
+    _accesses: ClassVar[dict[str, tuple[int, access.Access]]] = {}
+
+    def __init_subclass__(
+        cls,
+        ctype: object = None,
+        ffi: Any = None,
+        fields: Mapping[str, type[Pointer] | access.Access] | None = None,
+        defaults: bytes | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init_subclass__(**options)
+        if ctype is None:
+            return
+        struct = cls._ctype = as_ctype(ctype, ffi, ("struct", "union"))
+        if struct.fields is None:
+            raise ArgumentError(f"{struct.cname} is opaque; subclass Pointer for it")
+        members, chosen = dict(struct.fields), dict(fields or {})
+        if unknown := chosen.keys() - members.keys():
+            raise ArgumentError(f"{struct.cname} has no field {unknown.pop()!r}, only {[*members]}")
+        core.declare_class(cls, _struct_layout(struct, defaults))
+        cls._accesses = {}
+        _declared[struct] = cls
+        for name, member in members.items():
+            how = _access_for(cls, name, member, chosen.get(name))
+            cls._accesses[name] = (member.offset, how)
+            method = f"{name}_" if hasattr(Struct, name) else name
+            if method not in vars(cls):
+                accessor = how.accessor(member.offset)
+                accessor.__name__, accessor.__qualname__ = method, f"{cls.__qualname__}.{method}"
+                accessor.__doc__ = f"Gets or sets `{runtime_ffi.getctype(member.type, name)}`."
+                setattr(cls, method, accessor)
+
+    def _construct(self, source: Any, more: tuple[Any, ...], allocator: Any) -> None:
+        name = core.concrete_class(type(self)).__name__
+        if more:
+            raise ArgumentTypeError(f"a {name} takes one argument")
+        if source is MISSING or is_integer(source):
+            self._allocate(1 if source is MISSING else source, allocator)
+            return
+        if allocator is not None:
+            raise ArgumentError("allocator= is for new memory, but this pointer shares memory")
+        if hasattr(type(source), "dtype") and source.dtype != self._dtype():
+            raise MismatchError(f"expected dtype {self._dtype()}, not {source.dtype}")
+        if not point_at(self, source):
+            raise wrong_type(f"{name}'s argument", "a size, a Pointer or a buffer", source)
+
+    def _allocate(self, count: object, allocator: object) -> None:
+        core.allocate(self, count, allocator)
+
+    @classmethod
+    def _offset_of(cls, name: str) -> int:
+        return cls._accesses[name][0] if name in cls._accesses else -1
+
+    def _dtype(self) -> Any:
+        return _dtype_for(self._ctype)
+
+    def _exporter(self) -> Any:
+        return self.numpy()
+
+    def _get_at(self, offset: int) -> Self:
+        return core.part_of(type(self), self, offset, layout_of(self).size, 1)
+
+    def _put_at(self, offset: int, value: object) -> None:
+        access.StructAccess(lambda: type(self)).write(self, offset, value)
+
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[no-overload-impl]
+        def __getitem__(self, key: SupportsIndex, /) -> Self: ...
+        @overload
+        def __getitem__(self, key: slice, /) -> Self: ...
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if _holds_pointers(self._ctype):
+            return super().__reduce_ex__(protocol)
+        return reduce_by_value(self, protocol)
+
+
+class Pair(Struct):
+    """A `std::pair`: a Struct whose two fields are `first` and `second`.
+
+    `SomePair(first, second)` makes one with both values; the other constructors are Struct's.
+    """
+
+    __slots__ = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls._ctype is not None and list(cls._accesses) != ["first", "second"]:
+            raise ArgumentError(f"a Pair's fields must be first and second, not {[*cls._accesses]}")
+
+    def __init__(
+        self, first: object = MISSING, second: object = MISSING, *, allocator: object = None
+    ) -> None:
+        if second is MISSING:
+            super().__init__(first, allocator=allocator)
+        else:
+            staged = staged_pairs(core.concrete_class(type(self)), [(first, second)])
+            core.copy(core.allocate(self, 1, allocator), 0, staged, layout_of(self).size)
+
+    @classmethod
+    def _offset_of(cls, name: str) -> int:
+        return -1  # JavaCPP records no offsets for the standard library's classes
+
+    def put(self, first: Any, second: object = MISSING, /) -> Self:
+        """`put(first, second)` sets both; `put(pair)` assigns; `put(pointer)` copies raw bytes."""
+        if second is not MISSING:
+            first = staged_pairs(type(self), [(first, second)])
+        elif getattr(first, "_ctype", None) is not self._ctype:
+            return super().put(first)
+        core.copy(self, 0, first, layout_of(self).size)
+        return self
+
+
+def staged_pairs(cls: type[Pair], pairs: Sequence[Sequence[object]]) -> Pair:
+    """The pairs in scratch memory, from where one call can then copy them all or none."""
+    staged = core.scratch(cls, len(pairs))
+    for index, values in enumerate(pairs):
+        for (offset, how), value in zip(cls._accesses.values(), values, strict=True):
+            how.write(staged.position(index), offset, value)
+    return staged.position(0)
+
+
+def _access_for(owner: type[Struct], name: str, member: Any, chosen: Any) -> access.Access:
+    ctype = member.type
+    if isinstance(chosen, access.Access):
+        return chosen
+    if member.bitsize >= 0 or (ctype.kind == "primitive" and number_layout_for(ctype) is None):
+        return access.CffiAccess(layout_of(owner).pointer_type, name, ctype)
+    return _value_access(owner, ctype, chosen and as_pointer_class(chosen))
+
+
+def _value_access(owner: type[Struct], ctype: Any, chosen: type[Pointer] | None) -> access.Access:
+    def class_of(item: Any) -> Callable[[], type[Pointer]]:
+        fixed = chosen or (owner if item is owner._ctype else _declared.get(item))
+        return (lambda: fixed) if fixed else cache(lambda: _class_pointing_to(item))
+
+    if (layout := number_layout_for(ctype)) is not None:
+        return access.NumberAccess(layout)
+    if ctype.kind == "pointer":
+        return access.PointerAccess(class_of(ctype.item), accepts_any=chosen is None)
+    if ctype.kind == "function":
+        return access.PointerAccess(
+            (lambda: chosen) if chosen else (lambda: _function_class(ctype))
+        )
+    if ctype.kind in ("struct", "union"):
+        return access.StructAccess(class_of(ctype))
+    if ctype.kind != "array":
+        raise ArgumentError(f"arrays of {ctype.cname} are not supported")
+    innermost = ctype.item
+    while innermost.kind == "array":
+        innermost = innermost.item
+    element, size = _value_access(owner, ctype.item, chosen), runtime_ffi.sizeof(ctype.item)
+    is_struct = innermost.kind in ("struct", "union")
+    kind = class_of(innermost) if is_struct else lambda: pointer_class_for(innermost)
+    return access.ArrayAccess(element, size, ctype.length, kind)
+
+
+def _class_pointing_to(item: Any) -> type[Pointer]:
+    if item.kind not in ("struct", "union") or item.fields is None:
+        return pointer_class_for(item)
+    return _declared.get(item) or new_class(item.cname.split()[-1], (Struct,), {"ctype": item})
+
+
+@cache
+def _function_class(ctype: Any) -> type[Pointer]:
+    return new_class("Function", (FunctionPointer,), {"ctype": ctype})
+
+
+def _struct_layout(ctype: Any, defaults: bytes | None) -> Layout:
+    layout = Layout(max(1, runtime_ffi.sizeof(ctype)))
+    layout.pointer_type = new_pointer_type(ctype)
+    layout.array_type = new_array_type(layout.pointer_type, None)
+    layout.allocates, layout.defaults = True, defaults
+    return layout
+
+
+def _holds_pointers(ctype: Any) -> bool:
+    if ctype.kind in ("struct", "union"):
+        return any(_holds_pointers(member.type) for _, member in ctype.fields)
+    return (
+        _holds_pointers(ctype.item)
+        if ctype.kind == "array"
+        else ctype.kind in ("pointer", "function")
+    )
+
+
+@cache
+def _dtype_for(ctype: Any) -> Any:
+    """Pointers appear as unsigned integers. Bit fields and flexible arrays have no place."""
+    import numpy
+
+    if ctype.kind == "array":
+        if ctype.item.cname == "char":
+            return numpy.dtype(f"S{ctype.length}")
+        return numpy.dtype((_dtype_for(ctype.item), (ctype.length,)))
+    if ctype.kind in ("pointer", "function"):
+        return numpy.dtype(numpy.uintp)
+    size = runtime_ffi.sizeof(ctype)
+    if ctype.kind not in ("struct", "union"):
+        layout = number_layout_for(ctype)
+        other = "g" if ctype.cname == "long double" else f"c{size}"
+        return numpy.dtype(layout.name if layout else other)
+    members = {
+        name: (_dtype_for(member.type), member.offset)
+        for name, member in ctype.fields
+        if member.bitsize == -1 and (member.type.kind != "array" or member.type.length)
+    }
+    formats, offsets = zip(*members.values(), strict=True) if members else ((), ())
+    layout: Any = {"names": [*members], "formats": formats, "offsets": offsets, "itemsize": size}
+    return numpy.dtype(layout)

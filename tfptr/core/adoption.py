@@ -1,0 +1,418 @@
+"""Foreign memory: pointing at it, taking it over, handing memory to C, and the C library's heap."""
+
+from __future__ import annotations
+
+from types import FunctionType, MethodType
+from typing import Any
+from weakref import ref
+
+import cython
+
+from tfptr.core.access import copy
+from tfptr.core.allocation import announce, owning_share, tell_tracers
+from tfptr.core.c_api import Dynamic, i64, times
+from tfptr.core.interrupts import is_interrupt, struck_on_entry
+from tfptr.core.layout import Layout, as_i64
+from tfptr.core.links import CData, links_in_c, links_of, move_links
+from tfptr.core.memory import (
+    Memory,
+    cleanup_of,
+    new_memory,
+    note_deallocator,
+    obtain,
+    on_release,
+)
+from tfptr.core.pointer import (
+    Pointer,
+    bind,
+    blank,
+    checked_end,
+    null_error,
+    pointer_to,
+    position_address,
+    share_in,
+)
+from tfptr.core.share import (
+    CLOSABLE,
+    COUNTED,
+    FIXED,
+    MALLOC,
+    MANAGED,
+    Share,
+    claim,
+    close_share,
+    disown_memory,
+    foreign_share,
+    free_later,
+    is_counted,
+    is_unclaimed,
+    memory_of,
+    name_owner,
+    new_share,
+    notes_of,
+    revoke,
+    root_of,
+    same_extent,
+    whole_of,
+)
+from tfptr.core.table import new_links
+from tfptr.errors import ArgumentError
+from tfptr.runtime import MAX_SIZE, ffi, lib
+
+c_adopt = cython.declare(Dynamic, lib.tfp_py_adopt)
+c_address = cython.declare(Dynamic, lib.tfp_py_address)
+c_call_deallocator = cython.declare(Dynamic, lib.tfp_py_call_deallocator)
+libc_free = cython.declare(Dynamic, lib.tfp_py_libc_free())
+type_of = cython.declare(Dynamic, ffi.typeof)
+pointer_type_seen = cython.declare(Dynamic, None)
+
+PYTHON_FUNCTIONS = cython.declare(tuple, (FunctionType, MethodType))
+
+# By id, each C function that has been found fit to be a deallocator: its address, and itself.
+library_functions = cython.declare(dict, {})
+
+# The sizes, by address, of malloc'ed blocks whose deallocators are running now.
+being_released = cython.declare(dict, {})
+
+
+@cython.final
+@cython.cclass
+class Finalizer:
+    """Calls `function(*arguments)`, once, for a Memory that is going."""
+
+    function: Any
+    arguments: tuple[Any, ...]
+    is_due = cython.declare(cython.bint, visibility="readonly")
+    owner = cython.declare(Dynamic, visibility="public")  # weakly, the share of add_deallocator
+    kept = cython.declare(Dynamic, visibility="public")  # lives until the call
+    cast = cython.declare(Dynamic, visibility="public")  # is usable during the call, and then null
+    extent: Share | None  # the cast's
+    heap_block: Any  # the address and size that the function may give to Pointer.free
+
+    def __init__(self, function: Any, *arguments: Any) -> None:
+        self.function, self.arguments, self.is_due = function, arguments, True
+
+    def __call__(self, memory: Memory | None) -> None:
+        with cython.critical_section(self):
+            was_due, self.is_due = self.is_due, False
+        if not was_due:
+            return
+        if self.heap_block is not None:
+            being_released[self.heap_block[0]] = self.heap_block[1]
+        if self.extent is not None:
+            with cython.critical_section(self.extent):
+                self.extent.memory = memory
+        try:
+            self.function(*self.arguments)
+        except BaseException as error:
+            self.is_due = is_interrupt(error) and struck_on_entry(error)
+            raise
+        finally:
+            if self.extent is not None:
+                revoke(self.extent)
+            if self.heap_block is not None:
+                being_released.pop(self.heap_block[0], None)
+            if self.cast is not None and not self.is_due:
+                self.cast.setNull()
+
+
+@cython.cfunc
+@cython.inline
+def is_bare(source: Any) -> cython.bint:
+    """Whether it is an address that keeps nothing alive. cffi's other pointers are of subclasses."""
+    return type(source) is CData or type(source) is int
+
+
+@cython.cfunc
+@cython.inline
+def borrowed_memory(source: Any) -> Memory:
+    memory = new_memory(None, None if is_bare(source) else source)
+    memory.is_borrowed = True
+    return memory
+
+
+@cython.ccall
+def foreign_pointer(cls: Any, address: i64) -> Any:
+    """A pointer of unknown size; None for null."""
+    if not address:
+        return None
+    return pointer_to(cls, foreign_share(borrowed_memory(None), address), address)
+
+
+def point_at(pointer: Pointer, source: Any, address: Any, size: Any) -> None:
+    """Points at the memory of a cffi or ctypes object. `size` is None if that does not know it."""
+    start: i64 = as_i64(address, "the address")
+    end: i64 = checked_end(start, size or 0)
+    if size is None:
+        bind(pointer, foreign_share(borrowed_memory(source), start), start, 0)
+    else:
+        share = new_share(CLOSABLE, borrowed_memory(source), start, end)
+        bind(pointer, share, start, size // pointer._layout.size)
+
+
+def borrow(cls: Any, source: Any, address: Any, size: Any, is_sized: cython.bint) -> Any:
+    """`adopt` with no deallocator. `source` is a Pointer, or what the address came from."""
+    pointer = blank(cls)
+    start: i64 = as_i64(address, "the address")
+    end: i64 = checked_end(start, as_i64(size, "the size"))
+    if isinstance(source, Pointer):
+        given = share_in(source)
+        root = root_of(given)
+        if root.origin == MANAGED:
+            root = same_extent(FIXED, given, open_memory(source, given), None)
+    else:
+        given = root = foreign_share(borrowed_memory(source), start)
+    share = same_extent(CLOSABLE, given, None, root)
+    share.start, share.end, share.is_sized = start, end, is_sized
+    bind(pointer, share, start, (end - start) // pointer._layout.size)
+    return pointer
+
+
+@cython.cfunc
+def open_memory(pointer: Pointer, share: Share) -> Memory:
+    memory = memory_of(share)
+    if memory is None or not pointer._address:
+        raise null_error(pointer)
+    return memory
+
+
+def pin_of(pointer: Pointer) -> Memory:
+    """The pointer's Memory. Raises if it is null."""
+    return open_memory(pointer, share_in(pointer))
+
+
+@cython.cfunc
+@cython.inline
+def counted_memory(start: i64, size: i64, function: Any) -> Memory:
+    """Its block counts `size` bytes, and calls the C function at `function` unless that is 0."""
+    key = c_adopt(start, size, function)
+    memory = new_memory(key if key > 0 else obtain(size, c_adopt, (start, size, function)), None)
+    note_deallocator(memory)
+    return memory
+
+
+@cython.ccall
+def take_address(
+    cls: Any,
+    source: Any,
+    address: Any,
+    size: Any,
+    deallocator: Any,
+    is_sized: cython.bint,
+    in_background: cython.bint,
+) -> Pointer:
+    """An owner of `size` bytes. `deallocator` is a C function's address, or a finalizer."""
+    pointer = blank(cls)
+    start: i64 = as_i64(address, "the address")
+    end: i64 = checked_end(start, as_i64(size, "the size"))
+    is_c: cython.bint = type(deallocator) is int
+    memory = counted_memory(start, end - start, deallocator if is_c else 0)
+    if not is_c:
+        on_release(memory, deallocator)
+    if not is_bare(source):
+        memory.parent = source
+    if in_background or memory.parent is not None:
+        cleanup_of(memory).in_background = in_background
+    if links_in_c.pages:
+        move_links(links_in_c, memory, start, end)
+    share = owning_share(memory, start, end - start, True)
+    share.is_sized = is_sized
+    bind(pointer, share, start, (end - start) // pointer._layout.size)
+    announce(pointer, share)
+    return pointer
+
+
+@cython.cfunc
+def adopt_usual(cls: Any, address: Any, count: Any, deallocator: Any) -> Pointer | None:
+    """For a plain address, and a Python function or a C function that has been checked before."""
+    global pointer_type_seen
+    if type(address) is CData:
+        if type_of(address) is not pointer_type_seen:
+            if type_of(address).kind != "pointer":
+                return None
+            pointer_type_seen = type_of(address)
+        address = c_address(address)
+    if type(address) is not int or type(count) is not int or not address or count < 0:
+        return None
+    if type(deallocator) in PYTHON_FUNCTIONS:
+        deallocator = Finalizer(deallocator, address)
+    elif (known := library_functions.get(id(deallocator))) is not None:
+        deallocator = known[0]
+    else:
+        return None
+    size: i64 = times(as_i64(count, "the count"), cython.cast(Layout, cls._class_layout).size)
+    return take_address(cls, None, address, size, deallocator, True, False)
+
+
+def remember_function(function: Any, address: int) -> None:
+    if len(library_functions) < 256:
+        library_functions[id(function)] = address, function
+
+
+@cython.ccall
+def take_pointer(
+    pointer: Pointer, source: Pointer, address: Any, length: Any, finalizer: Finalizer, options: Any
+) -> Pointer:
+    """Makes `pointer` an owner of memory that `source` points to.
+
+    With `options` of (is_sized, in_background) this is `adopt`, for memory with no owner. With None,
+    `pointer` is `source`, and keeps its fields and its extent.
+    """
+    start, size = as_i64(address, "the address"), as_i64(length, "the size")
+    checked_end(start, size)
+    given = share_in(source)
+    inner, root = open_memory(source, given), root_of(given)
+    memory = new_memory(obtain(size, c_adopt, (start, size, 0)), inner)
+    memory.payload = inner.payload
+    is_claimed: cython.bint = root.origin != MANAGED and claim(inner)
+    if options is not None and not is_claimed:
+        raise ArgumentError("this memory already has an owner, which will free it")
+    if is_claimed and inner.is_borrowed:  # from now on, what is stored in it goes when it does
+        shared = links_of(inner, False)
+        inner.is_borrowed = inner.is_beyond = False
+        inner.links = new_links()
+        if shared is not None:
+            move_links(shared, inner, min(start, given.start), max(start + size, given.end))
+    memory.links = links_of(inner, True)
+    if root.origin == MALLOC and is_claimed:
+        finalizer.heap_block = root.start, root.end - root.start
+    # The source's casts and views are still about: it must end, and they must go, first.
+    on_release(memory, Finalizer(retire, root, inner, finalizer) if is_claimed else finalizer)
+    if options is None:
+        share = owning_share(memory, given.start, given.end - given.start, True)
+        share.is_sized = given.is_sized
+        detach_cast(finalizer, given)
+        with cython.critical_section(pointer):
+            pointer._share = share
+    else:
+        share = owning_share(memory, start, size, True)
+        share.is_sized, memory.cleanup.in_background = options
+        bind(pointer, share, start, size // pointer._layout.size)
+    share.is_readonly = given.is_readonly
+    announce(pointer, share)
+    return pointer
+
+
+def retire(root: Share, memory: Memory, finalizer: Any) -> None:
+    on_release(memory, finalizer)
+    revoke(root, "the pointer that adopted it has gone")
+
+
+@cython.cfunc
+def detach_cast(finalizer: Finalizer, share: Share) -> cython.void:
+    """A deallocator's own cast of the memory would keep that from ever being freed."""
+    cast: Pointer = finalizer.cast
+    if cast is not None and share_in(cast) is share:
+        finalizer.extent = same_extent(FIXED, share, None, None)
+        with cython.critical_section(cast):
+            cast._share = finalizer.extent
+
+
+def add_deallocator(pointer: Pointer, finalizer: Finalizer, deallocator: Any) -> None:
+    """Makes the pointer an owner if it is not one. `deallocator` is what it then shows."""
+    share = whole_of(share_in(pointer))
+    memory = open_memory(pointer, share)
+    if is_counted(share):
+        detach_cast(finalizer, share)
+        on_release(memory, finalizer)
+        name_owner(memory, share)
+    else:
+        size: i64 = min(times(pointer._capacity, pointer._layout.size), share.end - share.start)
+        take_pointer(pointer, pointer, share.start, size, finalizer, None)
+    share = whole_of(share_in(pointer))
+    notes_of(share).deallocator, finalizer.owner = deallocator, ref(share)
+
+
+def deallocate(pointer: Pointer, frees: cython.bint) -> None:
+    """JavaCPP's `deallocate`. As there, only the pointer that allocated can disown."""
+    share = whole_of(share_in(pointer))
+    memory = memory_of(share)
+    if frees:
+        del memory
+        close_share(share, True)
+    elif pointer._is_original and share.is_owner and memory is not None:
+        disown_memory(memory)
+
+
+def disown(pointer: Pointer) -> int:
+    """Hands the memory to C for good. The pointer and its casts then only borrow it."""
+    share = whole_of(share_in(pointer))
+    memory = open_memory(pointer, share)
+    if share.kind != COUNTED and not memory.is_disowned and not is_unclaimed(share):
+        raise ArgumentError(f"this {type(pointer).__name__} does not own its memory")
+    with cython.critical_section(share):
+        was_owner: cython.bint = share.is_owner and share.memory is not None
+        scopes, share.scopes, share.is_owner = share.scopes, None, False
+        if share.kind == COUNTED and share.memory is None:
+            memory = None
+    if memory is None:
+        raise null_error(pointer)
+    memory.is_claimed |= was_owner or memory.is_disowned
+    if was_owner:
+        disown_memory(memory)
+        name_owner(memory, None)
+    for members in scopes or ():
+        members.pop(share, None)
+    return pointer._address
+
+
+# ---- The C library's heap ----
+
+
+def malloc(cls: Any, size: Any, zeroed: Any) -> Any:
+    """It has no owner, so that C code can take it over. None if the C library refuses."""
+    address = lib.tfp_py_malloc(size, zeroed) if size <= MAX_SIZE else 0
+    if not address:
+        return None
+    share = new_share(FIXED, new_memory(None, None), address, address + size)
+    share.origin, share.memory.is_disowned = MALLOC, True
+    pointer = pointer_to(cls, share, address)
+    try:
+        tell_tracers(pointer)
+    except BaseException:
+        free(pointer)
+        raise
+    return pointer
+
+
+@cython.cfunc
+def heap_block_of(pointer: Pointer, caller: Any) -> Share:
+    share = share_in(pointer)
+    open_memory(pointer, share)
+    root = root_of(share)
+    if root.origin != MALLOC or not is_unclaimed(root):
+        raise ArgumentError(
+            f"{caller}() takes only memory from malloc, calloc or realloc; close() an owning "
+            "pointer, and adopt() foreign memory with its deallocator"
+        )
+    if position_address(pointer) != root.start:
+        raise ArgumentError(f"{caller}() needs the start of the allocation, not a pointer into it")
+    return root
+
+
+@cython.ccall
+def free(pointer: Pointer) -> cython.void:
+    """A deallocator that was given malloc'ed memory may free it too, once."""
+    if not is_unclaimed(share_in(pointer)):
+        size = being_released.pop(position_address(pointer), None)
+        if size is not None:
+            c_call_deallocator(libc_free, position_address(pointer), size)
+            return
+    root = heap_block_of(pointer, "free")
+    finalizer = Finalizer(c_call_deallocator, libc_free, root.start, root.end - root.start)
+    if not free_later(root, finalizer, "it has been freed"):
+        raise null_error(pointer)
+
+
+def realloc(cls: Any, pointer: Pointer, size: Any) -> Any:
+    """Always moves, since views may still be using the old bytes."""
+    old = heap_block_of(pointer, "realloc")
+    moved = malloc(cls, size, False)
+    if moved is not None:
+        try:
+            copy(moved, 0, pointer, min(size, old.end - old.start))
+            free(pointer)
+        except BaseException:
+            free(moved)
+            raise
+    return moved

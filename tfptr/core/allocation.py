@@ -1,0 +1,266 @@
+"""Giving a pointer new memory. A block has its Memory before any other code can run, so no interrupt
+can leak one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+import cython
+
+from tfptr.core.access import NO_LINKS, write, write_from
+from tfptr.core.c_api import Bytes, Dynamic, PyBytes_AS_STRING, i64, memcpy, times
+from tfptr.core.layout import as_i64
+from tfptr.core.memory import Memory, new_memory, obtain, on_release
+from tfptr.core.pointer import Pointer, bind, blank, pointer_to, reach
+from tfptr.core.scope import attach_to_scope
+from tfptr.core.share import COUNTED, FIXED, Share, memory_of, name_owner, new_share, revoke
+from tfptr.errors import ArgumentError
+from tfptr.runtime import MAX_SIZE, as_count, encode_text, lib, native_allocator
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+c_new = cython.declare(Dynamic, lib.tfp_py_new)
+FLAG_BITS = cython.declare(i64, lib.TFP_PY_FLAG_BITS)
+ZEROED = cython.declare(i64, lib.TFP_ZEROED)
+UNCOUNTED = cython.declare(i64, lib.TFP_UNCOUNTED)
+LARGEST = cython.declare(i64, MAX_SIZE)
+
+# Weak references to the running traces. One that nothing refers to has no one to report to.
+tracers = cython.declare(list, [])
+
+
+@cython.cclass
+class Tracer:
+    """The part of `Trace` that starts and stops it, which no interrupt can leave half done."""
+
+    def __enter__(self) -> Self:
+        if ref(self) in tracers:
+            raise ArgumentError("this trace is already running; make another to nest them")
+        tracers.append(ref(self, tracers.remove))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if ref(self) in tracers:
+            tracers.remove(ref(self))
+            self._stopped()
+
+    def _record(self, pointer: Pointer) -> None:
+        raise NotImplementedError
+
+    def _stopped(self) -> None:
+        raise NotImplementedError
+
+
+def is_tracing() -> bool:
+    return bool(tracers)
+
+
+@cython.ccall
+def tell_tracers(pointer: Pointer) -> cython.void:
+    for reference in tuple(tracers):
+        if (tracer := reference()) is not None:
+            tracer._record(pointer)
+
+
+@cython.cfunc
+@cython.inline
+def announce(pointer: Pointer, share: Share) -> cython.void:
+    pointer._is_original = True
+    if tracers:
+        tell_tracers(pointer)
+    attach_to_scope(pointer, share)
+
+
+@cython.ccall
+@cython.inline
+def owning_share(memory: Memory, start: i64, size: i64, is_counted: cython.bint) -> Share:
+    """The share that keeps a block open. If it is not counted, it lasts until it is dropped or
+    revoked: that suits a part of another object, which a field then keeps open."""
+    share = new_share(COUNTED if is_counted else FIXED, memory, start, start + size)
+    share.is_owner = True
+    name_owner(memory, share)
+    return share
+
+
+@cython.cfunc
+@cython.inline
+def new_block(
+    count: Any,
+    element_size: i64,
+    flags: i64,
+    allocator: Any,
+    alignment: Any,
+    is_counted: cython.bint,
+) -> Share:
+    size: i64 = times(as_i64(count, "the size"), element_size)
+    request: i64 = size << FLAG_BITS | flags
+    key = c_new(request) if allocator is None and 0 <= size <= LARGEST else -1
+    start: i64 = key
+    if start > 0:
+        return owning_share(new_memory(key, None), start, size, is_counted)
+    wanted = as_count(count, "the size") * element_size
+    if allocator is None:
+        memory = new_memory(obtain(wanted, c_new, (request,)), None)
+    else:
+        arguments = (request, native_allocator(allocator), alignment)
+        memory = new_memory(obtain(wanted, lib.tfp_py_new_from, arguments), None)
+    return owning_share(memory, lib.tfp_py_data(memory.block), size, is_counted)
+
+
+@cython.cfunc
+def give_defaults(defaults: bytes, address: i64, end: i64) -> cython.void:
+    size: i64 = len(defaults)
+    for address in range(address, end, size):
+        memcpy(cython.cast(Bytes, address), PyBytes_AS_STRING(defaults), size)
+
+
+@cython.cfunc
+@cython.inline
+def allocate_elements(
+    pointer: Pointer, count: Any, zeroed: cython.bint, allocator: Any, is_part: cython.bint
+) -> Share:
+    layout = pointer._layout
+    flags: i64 = ZEROED * zeroed | UNCOUNTED * is_part
+    share = new_block(count, layout.size, flags, allocator, 64, not is_part)
+    if zeroed and layout.defaults is not None:
+        give_defaults(layout.defaults, share.start, share.end)
+    bind(pointer, share, share.start, count)
+    if not is_part:
+        announce(pointer, share)
+    return share
+
+
+def allocate(
+    pointer: Pointer, count: Any, allocator: Any = None, zeroed: cython.bint = True
+) -> Any:
+    """Makes `pointer` the owner of `count` new elements, and returns it."""
+    allocate_elements(pointer, count, zeroed, allocator, False)
+    return pointer
+
+
+def allocate_copy(pointer: Pointer, data: Any, allocator: Any = None) -> Any:
+    """Likewise, for a copy of a contiguous buffer's bytes."""
+    size = len(data) if type(data) is bytes else memoryview(data).nbytes
+    allocate_elements(pointer, size // pointer._layout.size, False, allocator, False)
+    write(pointer, 0, data)
+    return pointer
+
+
+@cython.ccall
+def allocate_text(pointer: Pointer, text: Any, allocator: Any = None) -> cython.void:
+    """Likewise, for a str or its encoded bytes. The terminator lies past the limit."""
+    size: i64 = pointer._layout.size
+    units: bytes = text if type(text) is bytes else encode_units(pointer, text)
+    allocate_elements(pointer, len(units) // size + 1, True, allocator, False)
+    write_from(pointer, 0, NO_LINKS, cython.cast(i64, PyBytes_AS_STRING(units)), len(units))
+    pointer._limit -= 1
+
+
+@cython.ccall
+def encode_units(pointer: Pointer, text: Any) -> bytes:
+    if not isinstance(text, str):
+        return encode_text(text)
+    if pointer._layout.size > 1:
+        return text.encode(pointer._layout.encoding, "surrogatepass")
+    try:
+        return cython.cast(str, text).encode()
+    except UnicodeError:
+        return encode_text(text)  # raises the same, as an error of ours
+
+
+def duplicate(source: Pointer) -> Any:
+    """A new owner of a copy of the element at the position, with its stored pointers."""
+    origin: i64 = 0
+    size: i64 = source._layout.size
+    memory = reach(source, 0, size, False, cython.address(origin))
+    pointer = blank(type(source))
+    allocate_elements(pointer, 1, False, None, False)
+    write_from(pointer, 0, memory, origin, size)
+    return pointer
+
+
+def new_part(cls: Any, data: bytes) -> Any:
+    """A copy of `data` to store in another object's field, which then keeps it open. It is in the
+    bytes, but in no count and no scope."""
+    pointer = blank(cls)
+    allocate_elements(pointer, len(data) // pointer._layout.size, False, None, True)
+    write(pointer, 0, data)
+    return pointer
+
+
+@cython.final
+@cython.cclass
+class RawBlocks:
+    """Blocks that stay open, with or without a pointer, until they are closed or this goes."""
+
+    shares: dict[Any, Any]  # by address
+    next_sweep: i64
+
+    def __cinit__(self) -> None:
+        self.shares = {}
+
+    def allocate(self, cls: Any, size: Any, allocator: Any, alignment: Any) -> Any:
+        """Uninitialised bytes, which are in no scope and not in the live count."""
+        if len(self.shares) >= self.next_sweep:  # forgets those that close() has ended
+            for address, known in list(self.shares.items()):
+                if memory_of(known) is None and self.shares.get(address) is known:
+                    self.shares.pop(address, None)
+            self.next_sweep = 16 + 2 * len(self.shares)
+        share = new_block(size, 1, UNCOUNTED, allocator, alignment, True)
+        pointer: Pointer = pointer_to(cls, share, share.start, size)
+        pointer._is_original = True
+        tell_tracers(pointer)
+        self.shares[share.start] = share
+        return pointer
+
+    def deallocate(self, address: Any, reason: Any) -> bool:
+        """False unless one of the blocks is open at that address."""
+        share = self.shares.pop(address, None)
+        return share is not None and revoke(share, reason)
+
+
+@cython.ccall
+def scratch(cls: Any, count: Any = 1) -> Any:
+    """Zeroed elements for staging a change, which no scope or figure sees."""
+    pointer = blank(cls)
+    storage = bytearray(count * pointer._layout.size)
+    start: i64 = cython.cast(i64, cython.cast(Bytes, storage))
+    bind(
+        pointer,
+        new_share(FIXED, new_memory(None, storage), start, start + len(storage)),
+        start,
+        count,
+    )
+    return pointer
+
+
+@cython.ccall
+def own(pointer: Pointer, memory: Memory, start: i64, size: i64, capacity: i64) -> Any:
+    """Makes `pointer` the counted owner of a Memory that has a block, and returns it."""
+    share = owning_share(memory, start, size, True)
+    bind(pointer, share, start, capacity)
+    announce(pointer, share)
+    return pointer
+
+
+def own_object(pointer: Pointer, payload: Any, address: i64 = 0, finalizer: Any = None) -> Any:
+    """Likewise for an object with no bytes to read. One with no address borrows a unique one."""
+    memory = Memory(None, None, payload)
+    if finalizer is not None:
+        on_release(memory, finalizer)
+    address = address or id(memory)
+    memory.block = obtain(0, lib.tfp_py_adopt, (address, 0, 0))
+    return own(pointer, memory, address, 0, 0)
+
+
+def own_sealed(pointer: Pointer, make_payload: Any) -> Any:
+    """Likewise for one zeroed element that raw calls can read but not write. `make_payload` is given
+    its address."""
+    share = new_block(1, pointer._layout.size, ZEROED, None, 64, True)
+    share.is_readonly = True
+    share.memory.payload = make_payload(share.start)
+    bind(pointer, share, share.start, 1)
+    announce(pointer, share)
+    return pointer

@@ -1,0 +1,45 @@
+# What the core needs of C and of CPython. c_api.pyi stands for this file under mypy.
+
+from cpython.buffer cimport PyBuffer_IsContiguous, PyObject_CheckBuffer
+from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBUF_FORMAT
+from cpython.buffer cimport PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_DECREF, Py_INCREF, Py_REFCNT
+from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
+from cpython.unicode cimport PyUnicode_Decode
+from libc.math cimport isinf
+from libc.stdint cimport int64_t as i64, uint64_t as u64
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset
+
+ctypedef object Dynamic
+ctypedef PyObject *Borrowed
+ctypedef char *Bytes
+
+cdef extern from "c_api.h":
+    i64 plus(i64, i64)
+    i64 times(i64, i64)
+    i64 atomic_add(i64 *, i64)
+    u64 load_bits(i64 address, i64 size)
+    void store_bits(i64 address, i64 size, u64 bits)
+
+    bint pause_collector()
+    void resume_collector(bint)
+    void disown_reference_count(object)
+    i64 add_to_release_depth(i64)
+    u64 thread_serial()
+    object generator_of(object frame)
+    object context_value(object variable)
+    void raise_soon(object error)
+
+    object take_buffer(object source, Py_buffer *)
+    void copy_buffer(object view, Py_buffer *)
+    void release_buffer(object exporter, Py_buffer *)
+    int export_as(object exporter, Py_buffer *, int flags) except -1
+
+    object new_instance(object cls)
+    void set_class_call(object cls, object (*)(object, PyObject **, size_t, PyObject *))
+    bint constructs_like(object cls, object base)
+    object call_class_as_usual(object cls, PyObject **, size_t, PyObject *)
+    Py_ssize_t PyVectorcall_NARGS(size_t)

@@ -1,0 +1,130 @@
+"""Running, before a normal exit, the deallocators of pointers that are still open."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import os
+import sys
+from _thread import get_ident
+from typing import Any
+
+import cython
+
+from tfptr.core.c_api import Dynamic, i64
+from tfptr.core.cycles import held_by, links_held_by
+from tfptr.core.inbox import forget_backlog, serve_inbox
+from tfptr.core.memory import Memory, deallocators_alive, deallocators_made
+from tfptr.core.pointer import Pointer, share_in
+from tfptr.core.share import FIXED, Share, end_share, memory_of, new_share, notes_of
+from tfptr.runtime import lib
+
+AT_EXIT = cython.declare(Dynamic, "Python is exiting, so its deallocator has run")
+exiting_thread = cython.declare(Dynamic, None)
+
+# A forked child leaves the pointers that it inherited to its parent.
+inherited_serial = cython.declare(i64, 0)
+
+
+@cython.cfunc
+def close_for_exit() -> cython.void:
+    """Ends every pointer that keeps a deallocator waiting, newest first. Views stay valid."""
+    gc.unfreeze()
+    objects = [
+        each for each in gc.get_objects() if issubclass(type(each), (Memory, Share, Pointer))
+    ]
+    holders: dict[Any, Any] = {}
+    memories = [each for each in objects if isinstance(each, Memory)]
+    memory: Memory
+    for memory in memories:
+        for held in held_by(memory):
+            holders.setdefault(held, []).append(memory)
+    unseen = [
+        memory for memory in memories if memory.serial > inherited_serial and not memory.is_disowned
+    ]
+    doomed = set(unseen)
+    while unseen:
+        for memory in holders.get(unseen.pop(), ()):
+            if memory not in doomed and not memory.is_disowned:
+                doomed.add(memory)
+                unseen.append(memory)
+    # Links are left alone, so that what is stored in some memory outlasts its deallocator.
+    links = {link for memory in memories for link in links_held_by(memory)}
+    ended = new_share(FIXED, None, 0, 0)
+    notes_of(ended).reason = AT_EXIT
+    for each in objects:
+        if (
+            isinstance(each, Pointer)
+            and share_in(each) in links
+            and memory_of(share_in(each)) in doomed
+        ):
+            with cython.critical_section(each):
+                cython.cast(Pointer, each)._share = ended
+    for each in objects:
+        if (
+            isinstance(each, Share)
+            and each not in links
+            and cython.cast(Share, each).memory in doomed
+        ):
+            end_share(each, True, False, AT_EXIT)
+    order = [(memory.serial, id(memory), memory) for memory in doomed]
+    order.sort()
+    objects = holders = memories = doomed = links = memory = held = each = None
+    while order:
+        order.pop()
+    gc.collect()
+
+
+def finish_deallocating() -> None:
+    global exiting_thread
+    exiting_thread = get_ident()
+    lib.tfp_py_threads_close()
+    serve_inbox()
+    if deallocators_alive and deallocators_made > inherited_serial:
+        close_for_exit()
+
+
+@cython.final
+@cython.cclass
+class LastExitHandler:
+    """`atexit` drops its handlers after it has called them all, so this waits for the ones that were
+    registered before it too. They may still use their pointers."""
+
+    was_called: cython.bint
+
+    def __call__(self) -> None:
+        self.was_called = True
+
+    def __dealloc__(self) -> None:
+        if self.was_called:
+            finish_deallocating()
+
+
+def finish_in_child() -> None:
+    """`multiprocessing` ends a child with `os._exit`, and joins its threads only after this."""
+    sys.modules["threading"]._shutdown()
+    finish_deallocating()
+
+
+def finish_when_child_ends(utilities: Any) -> None:
+    utilities.Finalize(None, finish_in_child, exitpriority=-1000)
+
+
+def watch_multiprocessing() -> None:
+    utilities = sys.modules.get("multiprocessing.util")
+    if utilities is not None:
+        utilities.register_after_fork(utilities, finish_when_child_ends)
+        if sys.modules["multiprocessing.process"].parent_process() is not None:
+            finish_when_child_ends(utilities)
+
+
+def after_fork_in_child() -> None:
+    global inherited_serial
+    inherited_serial = deallocators_made
+    forget_backlog()
+    watch_multiprocessing()
+
+
+atexit.register(LastExitHandler())
+os.register_at_fork(after_in_child=after_fork_in_child)
+watch_multiprocessing()

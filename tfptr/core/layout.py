@@ -1,0 +1,187 @@
+"""`Layout`: what a pointer class's elements are, and the checked conversion of C's numbers."""
+
+from __future__ import annotations
+
+from operator import index
+from struct import calcsize
+from typing import Any
+
+import cython
+
+from tfptr.core.c_api import (
+    Dynamic,
+    PyBytes_AS_STRING,
+    PyBytes_FromStringAndSize,
+    PyLong_AsLongLongAndOverflow,
+    i64,
+    isinf,
+    load_bits,
+    memcpy,
+    store_bits,
+    u64,
+)
+from tfptr.errors import ArgumentTypeError, RangeError
+from tfptr.runtime import as_integer, is_integer
+
+INFINITY = float("inf")
+NUMBER_KINDS = {
+    "i": "bhilqn",
+    "u": "BHILQNP",
+    "f": "efd",
+    "b": "?",
+}  # NumPy's, for `struct`'s codes
+
+
+@cython.final
+@cython.cclass
+class Layout:
+    """Elements of `size` bytes or, given a `struct` code, numbers of that type."""
+
+    size = cython.declare(i64, visibility="readonly")
+    code = cython.declare(Dynamic, visibility="readonly")
+    name = cython.declare(Dynamic, visibility="readonly")  # NumPy's name for the number type
+    kind = cython.declare(cython.char, visibility="readonly")  # a key of NUMBER_KINDS, or 0
+    format: bytes  # for the buffer protocol
+    least: i64
+    most: u64
+
+    allocates = cython.declare(cython.bint, visibility="public")  # `cls(n)` is n plain elements
+    defaults = cython.declare(bytes, visibility="public")  # a new element, unless that is zeros
+    encoding = cython.declare(Dynamic, visibility="public")  # of text, if the numbers can be text
+    takes_characters = cython.declare(cython.bint, visibility="public")
+    array_type = cython.declare(Dynamic, visibility="public")  # cffi's `T[]`; None for void
+    pointer_type = cython.declare(Dynamic, visibility="public")  # and its `T *`
+    dtype = cython.declare(Dynamic, visibility="public")  # unset until NumPy is needed
+
+    def __init__(self, size: Any = 1, code: Any = None) -> None:
+        self.code, self.format = code, (code or "B").encode()
+        self.size = size if code is None else calcsize(code)
+        for kind, codes in NUMBER_KINDS.items():
+            if code is not None and code in codes:
+                bits: Dynamic = 8 * self.size
+                self.kind, self.allocates = ord(kind), True
+                self.name = {"i": f"int{bits}", "u": f"uint{bits}", "f": f"float{bits}"}.get(
+                    kind, "bool"
+                )
+                self.least = -(1 << bits - 1) if kind == "i" else 0
+                self.most = 1 if kind == "b" else (1 << bits - (kind == "i")) - 1
+
+    def pack(self, values: Any) -> bytes:
+        """The bytes of a list or tuple of numbers."""
+        size: i64 = self.size
+        items: tuple[Any, ...] = tuple(values)  # a conversion could change a list
+        data: bytes = PyBytes_FromStringAndSize(cython.NULL, len(items) * size)
+        address: i64 = cython.cast(i64, PyBytes_AS_STRING(data))
+        for value in items:
+            store_bits(address, size, number_bits(self, value))
+            address += size
+        return data
+
+    def matches(self, buffer_format: Any, item_size: i64) -> cython.bint:
+        """Whether a buffer's elements are of this type. Bytes are bytes, whatever their sign."""
+        code = buffer_format.lstrip("@=<")
+        if item_size != self.size or not self.kind:
+            return False
+        if item_size == 1 and self.kind != ord("b"):
+            return code in ("b", "B", "c", "s", "1s")
+        return len(code) == 1 and code in NUMBER_KINDS[chr(self.kind)]
+
+
+@cython.cfunc
+@cython.inline
+def read_number(layout: Layout, address: i64) -> Any:
+    bits: u64 = load_bits(address, layout.size)
+    single: cython.float = 0
+    real: cython.double = 0
+    unused: cython.int = 64 - 8 * layout.size
+    if layout.kind == ord("i"):
+        return cython.cast(i64, bits << unused) >> unused
+    if layout.kind == ord("u"):
+        return bits
+    if layout.kind == ord("b"):
+        return bits != 0
+    if layout.size == 4:
+        memcpy(cython.address(single), cython.address(bits), 4)
+        return single
+    memcpy(cython.address(real), cython.address(bits), 8)
+    return real
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(0x7FF7_7FF7_7FF7_7FF7, check=True)
+def number_bits(layout: Layout, value: Any) -> u64:
+    """Floats round to the element's precision. No other value may change."""
+    bits: u64 = 0
+    overflow: cython.int = 0
+    if layout.kind != ord("f"):
+        number = value if type(value) is int else as_whole_number(layout, value)
+        whole: i64 = PyLong_AsLongLongAndOverflow(number, cython.address(overflow))
+        if (
+            not overflow
+            and whole >= layout.least
+            and (whole < 0 or cython.cast(u64, whole) <= layout.most)
+        ):
+            return whole
+        if overflow > 0 and number <= layout.most:
+            return number
+        raise misfit(layout, value)
+    real: cython.double = value if type(value) is float else as_real_number(layout, value)
+    if layout.size == 8:
+        memcpy(cython.address(bits), cython.address(real), 8)
+        return bits
+    single: cython.float = cython.cast(cython.float, real)
+    if isinf(single) and not isinf(real):
+        raise misfit(layout, value)
+    memcpy(cython.address(bits), cython.address(single), 4)
+    return bits
+
+
+@cython.cfunc
+def kind_of_value(value: Any) -> Any:
+    return getattr(getattr(value, "dtype", None), "kind", None)
+
+
+@cython.cfunc
+def as_whole_number(layout: Layout, value: Any) -> Any:
+    if isinstance(value, bool) or is_integer(value):
+        return index(value)
+    if layout.kind == ord("b") and kind_of_value(value) == "b" and value.shape == ():
+        return int(value)
+    if layout.takes_characters and isinstance(value, str) and len(value) == 1:
+        return ord(value)
+    raise misfit(layout, value)
+
+
+@cython.cfunc
+def as_real_number(layout: Layout, value: Any) -> Any:
+    if not isinstance(value, (int, float)):
+        if kind_of_value(value) not in (None, "b", "i", "u", "f") or getattr(value, "ndim", 0):
+            raise misfit(layout, value)
+    try:
+        real: cython.double = value
+    except (TypeError, OverflowError):
+        raise misfit(layout, value) from None
+    if isinf(real) and abs(value) < INFINITY:  # a wider float
+        raise RangeError(f"{value} does not fit in {layout.name}")
+    return real
+
+
+@cython.cfunc
+def misfit(layout: Layout, value: Any) -> Any:
+    if is_integer(value) or (layout.kind == ord("f") and isinstance(value, float)):
+        return RangeError(f"{value} does not fit in {layout.name}")
+    return ArgumentTypeError(f"a {type(value).__name__} cannot be stored as {layout.name}")
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(-1, check=True)
+def as_i64(value: Any, what: Any) -> i64:
+    """An integer argument. One that does not fit becomes the nearest that does, which is still too
+    far for any bounds check."""
+    overflow: cython.int = 0
+    if type(value) is not int:
+        value = as_integer(value, what)
+    number: i64 = PyLong_AsLongLongAndOverflow(value, cython.address(overflow))
+    return overflow * 0x7FFF_FFFF_FFFF_FFFF if overflow else number

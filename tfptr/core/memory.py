@@ -1,0 +1,255 @@
+"""`Memory`: the object whose life is a pin, and what happens when it goes."""
+
+from __future__ import annotations
+
+from time import perf_counter_ns
+from typing import Any
+
+import cython
+
+from tfptr.core.c_api import (
+    Borrowed,
+    Dynamic,
+    add_to_release_depth,
+    atomic_add,
+    disown_reference_count,
+    i64,
+    thread_serial,
+)
+from tfptr.core.cycles import found_in_garbage
+from tfptr.core.inbox import send_to_background
+from tfptr.core.interrupts import run_each
+from tfptr.core.links import forget_if_unused, leave_links
+from tfptr.core.table import Links
+from tfptr.runtime import MAX_SIZE, lib, reclaim, refusal
+
+# Declared names are C variables: quick to reach, and still there while Python shuts down.
+c_drop = cython.declare(Dynamic, lib.tfp_py_drop)
+c_abandon = cython.declare(Dynamic, lib.tfp_py_abandon)
+
+# Releases can set off others to any depth. Past this one they wait for the outer one to return.
+MAX_RELEASE_DEPTH = cython.declare(i64, 32)
+postponed = cython.declare(dict, {})  # by thread
+
+# What C may still use of memory that was disowned.
+abandoned = cython.declare(list, [])
+
+deallocators_made = cython.declare(i64, 0)
+deallocators_alive = cython.declare(i64, 0)
+
+
+@cython.final
+@cython.no_gc_clear
+@cython.freelist(64)
+@cython.cclass
+class Memory:
+    """Keeps some bytes valid for as long as anything refers to it.
+
+    Views, stored pointers and calls in progress hold one; closing a pointer only drops the hold of
+    its Share. When the last holder goes, the finalizers run and then the block is freed.
+    """
+
+    block = cython.declare(Dynamic, visibility="readonly")  # a key of csrc/binding/blocks.h
+    parent = cython.declare(Dynamic, visibility="readonly")  # whatever else must outlive the bytes
+    payload = cython.declare(Dynamic, visibility="readonly")  # the Python side of an opaque object
+    links: Links | None
+    cleanup: Cleanup | None
+    serial: i64  # the order in which memories got their first deallocator; 0 if there is none
+    is_borrowed: cython.char  # the bytes are those of `parent` or of C, and outlive this
+    is_beyond: cython.char  # they are C's, and a field of `parent` pointed to them
+    is_claimed: cython.char  # a deallocator has been found for the bytes, or C has them
+    is_disowned = cython.declare(cython.char, visibility="readonly")
+    is_closed = cython.declare(cython.char, visibility="readonly")  # by a call, not by a drop
+
+    def __init__(self, block: Any = None, parent: Any = None, payload: Any = None) -> None:
+        self.block, self.parent, self.payload = block, parent, payload
+
+    @property
+    def fate(self) -> int:
+        """0 if tfptr frees the bytes; 1 if it leaves them to C; 2 if that is by `disown()`."""
+        return self.is_disowned and 1 + self.is_claimed
+
+    def __cinit__(self) -> None:
+        disown_reference_count(self)
+
+    def __dealloc__(self) -> None:
+        if self.cleanup is not None or self.is_disowned:
+            finish(successor_of(self))
+        elif self.links is None and self.parent is None and self.payload is None:
+            free_block(self)
+        else:
+            finish(self)
+
+
+@cython.final
+@cython.no_gc_clear
+@cython.cclass
+class Cleanup:
+    """A Memory's finalizers. It is an object of its own so that the collector's call of `__del__`
+    tells us that the Memory is in garbage, before anything that they need has been torn down."""
+
+    memory: Borrowed
+    owner: Borrowed  # the Share, while it is open
+    finalizers: list[Any]  # each is given the Memory; the last runs first
+    listeners: list[Any] | None  # see log_release
+    observer: Any  # is given (memory, address, size) before those bytes are copied or overwritten
+    in_background: cython.bint
+
+    def __del__(self) -> None:
+        if self.memory != cython.NULL:
+            found_in_garbage(self)
+
+
+@cython.cfunc
+@cython.inline
+def new_memory(block: Any, parent: Any) -> Memory:
+    memory: Memory = Memory.__new__(Memory)
+    memory.block = block
+    memory.parent = parent
+    return memory
+
+
+@cython.cfunc
+def cleanup_of(memory: Memory) -> Cleanup:
+    made: Cleanup = Cleanup.__new__(Cleanup)
+    made.finalizers = []
+    with cython.critical_section(memory):
+        if memory.cleanup is None:
+            made.memory = cython.cast(Borrowed, memory)
+            memory.cleanup = made
+        return memory.cleanup
+
+
+@cython.cfunc
+@cython.inline
+def note_deallocator(memory: Memory) -> cython.void:
+    if not memory.serial:
+        memory.serial = atomic_add(cython.address(deallocators_made), 1)
+        atomic_add(cython.address(deallocators_alive), 1)
+
+
+@cython.ccall
+def on_release(memory: Memory, finalizer: Any, observer: Any = None) -> cython.void:
+    """Has `finalizer(memory)` called after the last holder has gone, or at exit; but not if the
+    memory has been disowned."""
+    cleanup = cleanup_of(memory)
+    cleanup.finalizers.append(finalizer)
+    if observer is not None:
+        cleanup.observer = observer
+    note_deallocator(memory)
+
+
+def log_release(memory: Memory, log: list[Any], token: Any) -> None:
+    """Has (nanoseconds, token, its `fate`) added to `log` when the memory goes."""
+    cleanup, empty = cleanup_of(memory), []
+    with cython.critical_section(memory):
+        cleanup.listeners = cleanup.listeners or empty
+    cleanup.listeners.append((log, token))
+
+
+@cython.cfunc
+def successor_of(memory: Memory) -> Memory:
+    """A new object with all that `memory` held. Unlike one that is ending, it can be given to
+    finalizers and to other threads."""
+    successor = new_memory(memory.block, memory.parent)
+    successor.payload, successor.links = memory.payload, memory.links
+    successor.serial, successor.cleanup = memory.serial, memory.cleanup
+    successor.is_disowned, successor.is_closed = memory.is_disowned, memory.is_closed
+    successor.is_claimed = memory.is_claimed
+    if memory.cleanup is not None:
+        memory.cleanup.memory = memory.cleanup.owner = cython.NULL
+    memory.block = memory.parent = memory.payload = memory.links = memory.cleanup = None
+    memory.serial = memory.is_disowned = 0
+    return successor
+
+
+@cython.cfunc
+def finish(memory: Memory) -> cython.void:
+    if memory.cleanup is not None and memory.cleanup.in_background:
+        memory.cleanup.in_background = False
+        if send_to_background(memory):
+            return
+    try:
+        if add_to_release_depth(1) > MAX_RELEASE_DEPTH:
+            postponed.setdefault(thread_serial(), []).append(successor_of(memory))
+            return
+        release(memory)
+        while postponed and (waiting := postponed.get(thread_serial())):
+            memory = waiting.pop()
+            if not waiting:
+                del postponed[thread_serial()]
+            release(memory)
+    finally:
+        add_to_release_depth(-1)
+
+
+@cython.cfunc
+def release(memory: Memory) -> cython.void:
+    while memory.cleanup is not None:
+        cleanup, memory.cleanup = memory.cleanup, None
+        cleanup.memory = cython.NULL
+        if not memory.is_disowned:
+            run_each(cleanup.finalizers, (memory,))
+        for log, token in cleanup.listeners or ():
+            log.append((perf_counter_ns(), token, memory.fate))
+    if memory.is_disowned and (memory.parent is not None or memory.payload is not None):
+        abandoned.append((memory.parent, memory.payload))
+    if memory.links is not None:
+        leave_links(memory)
+    free_block(memory)
+    # Only now, since a deallocator may follow the pointers that are stored in the bytes.
+    links: Links = memory.links
+    memory.links = memory.parent = memory.payload = None
+    if links is not None and links.holder_id is not None:
+        forget_if_unused(links.holder_id)
+
+
+@cython.cfunc
+@cython.inline
+def free_block(memory: Memory) -> cython.void:
+    if memory.serial:
+        atomic_add(cython.address(deallocators_alive), -1)
+        memory.serial = 0
+    block, memory.block = memory.block, None
+    if block is not None:
+        (c_abandon if memory.is_disowned else c_drop)(block)
+    memory.is_disowned = False
+
+
+@cython.ccall
+def obtain(size: Any, allocate: Any, arguments: tuple[Any, ...]) -> Any:
+    """The result of a call that allocates `size` bytes or returns a negated status. After a
+    refusal it reclaims once, so the caller must hold no lock."""
+    if size > MAX_SIZE:
+        raise refusal(lib.TFP_NO_MEMORY, size)
+    result = allocate(*arguments)
+    if result < 0 and reclaim(-result, size):
+        result = allocate(*arguments)
+    if result < 0:
+        raise refusal(-result, size)
+    return result
+
+
+@cython.no_gc
+@cython.cclass
+class Resource:
+    """Owns an object of C's, by its address: `free(address)` runs when this goes, unless the address
+    is 0. Unlike a `__del__`, that cannot be interrupted, and never comes before another's."""
+
+    address = cython.declare(Dynamic, visibility="public")
+    free: Any
+    parent: Any
+
+    def __init__(self, free: Any, parent: Any = None) -> None:
+        """`free` must be a C function. `parent` is kept until it has run."""
+        self.address, self.free, self.parent = 0, free, parent
+
+    def acquire(self, create: Any, *arguments: Any) -> Any:
+        """Returns `create(*arguments)`, and owns that address unless it is a negated status."""
+        result = create(*arguments)
+        self.address = max(result, 0)
+        return result
+
+    def __dealloc__(self) -> None:
+        if self.address:
+            self.free(self.address)

@@ -1,0 +1,184 @@
+"""Single numbers through a pointer: the elements of typed pointers, and the fields of structs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cython
+
+from tfptr.core.access import empty_part, part_at, text_length, write
+from tfptr.core.c_api import (
+    Bytes,
+    PySlice_AdjustIndices,
+    PySlice_Unpack,
+    PyUnicode_Decode,
+    i64,
+    plus,
+    store_bits,
+    times,
+    u64,
+)
+from tfptr.core.layout import Layout, as_i64, number_bits, read_number
+from tfptr.core.pointer import Pointer, null_error, reach, share_in
+from tfptr.core.share import memory_in
+from tfptr.errors import ArgumentError, BoundsError
+from tfptr.runtime import MISSING, as_long_count, as_slice
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+@cython.cfunc
+@cython.inline
+def get_at(pointer: Pointer, layout: Layout, offset: i64) -> Any:
+    address: i64 = 0
+    _pin = reach(pointer, offset, layout.size, False, cython.address(address))
+    return read_number(layout, address)
+
+
+@cython.cfunc
+@cython.inline
+def put_at(pointer: Pointer, layout: Layout, offset: i64, value: Any) -> cython.void:
+    address: i64 = 0
+    bits: u64 = number_bits(layout, value)
+    _pin = reach(pointer, offset, layout.size, True, cython.address(address))
+    store_bits(address, layout.size, bits)
+
+
+def get_number(pointer: Pointer, layout: Layout, offset: Any) -> Any:
+    return get_at(pointer, layout, as_i64(offset, "the offset"))
+
+
+def put_number(pointer: Pointer, layout: Layout, offset: Any, value: Any) -> None:
+    put_at(pointer, layout, as_i64(offset, "the offset"), value)
+
+
+def get_numbers(pointer: Pointer, count: Any) -> list[Any]:
+    """`count` elements from the position."""
+    layout, total = pointer._layout, as_i64(count, "the count")
+    address: i64 = 0
+    _pin = reach(pointer, 0, times(total, layout.size), False, cython.address(address))
+    return [read_number(layout, address + index * layout.size) for index in range(total)]
+
+
+def get_text(pointer: Pointer, encoding: bytes) -> Any:
+    address: i64 = 0
+    size: i64 = times(text_length(pointer), pointer._layout.size)
+    _pin = reach(pointer, 0, size, False, cython.address(address))
+    return PyUnicode_Decode(cython.cast(Bytes, address), size, encoding, b"replace")
+
+
+def put_text(pointer: Pointer, units: bytes) -> None:
+    """Writes encoded text and a terminator, and sets the limit to the end of the text."""
+    limit = as_long_count(pointer._position + len(units) // pointer._layout.size, "the limit")
+    write(pointer, 0, units + bytes(pointer._layout.size))
+    pointer._limit = limit
+
+
+def field_accessor(layout: Layout, offset: i64) -> Callable[..., Any]:
+    """A method that reads the number at `offset`, or writes it and returns the pointer."""
+
+    def access(self: Pointer, value: Any = MISSING, /) -> Any:
+        if value is MISSING:
+            return get_at(self, layout, offset)
+        put_at(self, layout, offset, value)
+        return self
+
+    return access
+
+
+# ---- Position..limit as a Python sequence ----
+
+
+@cython.ccall
+@cython.inline
+@cython.exceptval(-1, check=False)
+def length_of(pointer: Pointer) -> i64:
+    """Raises if the pointer is null."""
+    if not pointer._address or memory_in(share_in(pointer)) is None:
+        raise null_error(pointer)
+    return max(0, plus(pointer._limit, -max(pointer._position, -0x7FFF_FFFF_FFFF_FFFF)))
+
+
+@cython.ccall
+@cython.inline
+@cython.exceptval(-1, check=False)
+def offset_of_item(pointer: Pointer, key: Any) -> i64:
+    """For a Python index, where -1 is the last element."""
+    length, index = length_of(pointer), as_i64(key, "the index")
+    if not -length <= index < length:
+        raise BoundsError(f"index {key} is out of range for {length} elements")
+    return times(index + length if index < 0 else index, pointer._layout.size)
+
+
+@cython.ccall
+def slice_of(pointer: Pointer, key: Any) -> Any:
+    start: cython.Py_ssize_t = 0
+    stop: cython.Py_ssize_t = 0
+    step: cython.Py_ssize_t = 0
+    try:
+        PySlice_Unpack(key, cython.address(start), cython.address(stop), cython.address(step))
+    except (TypeError, ValueError):
+        as_slice(key, 0)  # raises the same, as an error of ours
+        raise
+    if step != 1:
+        raise ArgumentError("a pointer cannot skip elements; slice p.numpy() for a step")
+    count: i64 = PySlice_AdjustIndices(
+        length_of(pointer), cython.address(start), cython.address(stop), 1
+    )
+    size: i64 = pointer._layout.size
+    if not count:
+        return empty_part(pointer, times(start, size))
+    return part_at(type(pointer), pointer, times(start, size), times(count, size), count)
+
+
+@cython.no_gc_clear
+@cython.cclass
+class Numbers(Pointer):
+    """The compiled part of the typed pointers."""
+
+    def get(self, first: Any = 0, offset: Any = None, length: Any = None, /) -> Any:
+        """`get()` and `get(i)` read the element at, or `i` past, the position.
+
+        `get(array)` and `get(array, offset, length)` fill a list or a writable buffer from the
+        position, and return the pointer. Only the allocation bounds them, not the limit.
+        """
+        if type(first) is not int or offset is not None or length is not None:
+            return self._get(first, offset, length)
+        return get_at(self, self._layout, times(as_i64(first, "the index"), self._layout.size))
+
+    def put(self, first: Any, value: Any = MISSING, /, *more: Any) -> Any:
+        """`put(v)` and `put(i, v)` write the element at, or `i` past, the position.
+
+        `put(array)`, `put(array, offset, length)` and `put(a, b, c)` write several from the
+        position, and `put(pointer)` copies the bytes of that pointer's position..limit. A value
+        that does not fit raises, and then nothing is written. Returns the pointer.
+        """
+        layout = self._layout
+        if value is MISSING and (type(first) is int or type(first) is float):
+            put_at(self, layout, 0, first)
+        elif type(first) is int and not more:
+            put_at(self, layout, times(as_i64(first, "the index"), layout.size), value)
+        else:
+            self._put(first, value, more)
+        return self
+
+    def __getitem__(self, key: Any, /) -> Any:
+        if type(key) is slice:
+            return slice_of(self, key)
+        return get_at(self, self._layout, offset_of_item(self, key))
+
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        if type(key) is slice:
+            self._set_slice(key, value)
+        else:
+            put_at(self, self._layout, offset_of_item(self, key), value)
+
+    def _get(self, array: Any, offset: Any, length: Any) -> Any:
+        raise NotImplementedError
+
+    def _put(self, first: Any, value: Any, more: tuple[Any, ...]) -> None:
+        raise NotImplementedError
+
+    def _set_slice(self, key: Any, values: Any) -> None:
+        raise NotImplementedError

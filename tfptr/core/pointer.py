@@ -1,0 +1,540 @@
+"""A pointer's state, and the checked way from a pointer to its bytes."""
+
+from __future__ import annotations
+
+from _thread import get_ident
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import cython
+
+from tfptr.core.access import fill, range_size, window_of
+from tfptr.core.adoption import adopt_usual
+from tfptr.core.allocation import allocate_elements, allocate_text
+from tfptr.core.c_api import (
+    Borrowed,
+    Dynamic,
+    PyBUF_ANY_CONTIGUOUS,
+    PyObject_CheckBuffer,
+    PyVectorcall_NARGS,
+    call_class_as_usual,
+    constructs_like,
+    export_as,
+    i64,
+    new_instance,
+    plus,
+    set_class_call,
+    times,
+)
+from tfptr.core.exit import AT_EXIT, exiting_thread
+from tfptr.core.layout import Layout, as_i64
+from tfptr.core.memory import Memory
+from tfptr.core.share import (
+    FIXED,
+    Share,
+    close_share,
+    count_of,
+    memory_in,
+    new_share,
+    retain_share,
+    root_of,
+    whole_of,
+)
+from tfptr.core.views import PLAIN_BYTES, new_view, share_buffer
+from tfptr.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    BoundsError,
+    NullPointerError,
+    ReadOnlyError,
+)
+from tfptr.runtime import MISSING, as_long, as_long_count, ffi, wrong_type
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import SupportsIndex
+
+    from numpy.typing import NDArray
+    from typing_extensions import Self
+
+    Flag = bool  # Cython would take any object for its truth
+    P = TypeVar("P", bound="Pointer")
+
+NO_SHARE = cython.declare(Share, new_share(FIXED, None, 0, 0))
+from_buffer = cython.declare(Dynamic, ffi.from_buffer)
+array_over = cython.declare(Dynamic, None)  # NumPy's frombuffer, once a view has been wanted
+
+
+@cython.no_gc_clear
+@cython.cclass
+class Pointer:
+    """Pointer(source=None, /, *more, allocator=None)\n--\n
+    The compiled part of `tfptr.Pointer`. Its subclasses supply the methods that start with an
+    underscore, for the overloads that are not the common ones."""
+
+    __weakref__: object
+    _share: Share
+    _layout: Layout
+    _kept: Any  # see __getbuffer__
+    _address: i64  # of element 0; it stays when the share ends
+    _position: i64
+    _limit: i64
+    _capacity: i64
+    _is_original: cython.bint  # not a cast
+
+    def __cinit__(self) -> None:
+        self._share = NO_SHARE
+        self._layout = type(self)._class_layout
+
+    def __init__(self, source: Any = MISSING, /, *more: Any, allocator: Any = None) -> None:
+        if more or allocator is not None or not construct(self, source):
+            self._construct(source, more, allocator)
+
+    def _construct(self, source: Any, more: tuple[Any, ...], allocator: Any) -> None:
+        raise NotImplementedError
+
+    def _dtype(self) -> Any:
+        raise NotImplementedError
+
+    def address(self) -> int:
+        """The address of element 0, whatever the position; 0 once the pointer is closed."""
+        return 0 if memory_in(share_in(self)) is None else self._address
+
+    def setNull(self) -> None:
+        """Makes this one pointer null, and frees nothing."""
+        self._address = 0
+
+    @overload
+    def position(self, /) -> int: ...
+    @overload
+    def position(self, position: SupportsIndex, /) -> Self: ...
+    def position(self, position: Any = MISSING, /) -> Any:
+        """Gets or sets the element at which `get`, `put`, views and C calls start."""
+        if position is MISSING:
+            return self._position
+        self._position = as_field(position, "the position", as_long)
+        return self
+
+    @overload
+    def limit(self, /) -> int: ...
+    @overload
+    def limit(self, limit: SupportsIndex, /) -> Self: ...
+    def limit(self, limit: Any = MISSING, /) -> Any:
+        """Gets or sets the element at which views, indexing and bulk calls end."""
+        if limit is MISSING:
+            return self._limit
+        self._limit = as_field(limit, "the limit", as_long_count)
+        return self
+
+    @overload
+    def capacity(self, /) -> int: ...
+    @overload
+    def capacity(self, capacity: SupportsIndex, /) -> Self: ...
+    def capacity(self, capacity: Any = MISSING, /) -> Any:
+        """Gets the capacity, or sets it and the limit.
+
+        It never widens an allocation whose size is known. On foreign memory it is your statement
+        that so many elements exist, and tfptr believes it.
+        """
+        if capacity is MISSING:
+            return self._capacity
+        count: i64 = as_field(capacity, "the capacity", as_long_count)
+        share = share_in(self)
+        if not share.is_sized and self._address:
+            end: i64 = checked_end(self._address, times(count, self._layout.size))
+            share.end = max(share.end, end)
+        self._limit = self._capacity = count
+        return self
+
+    @overload
+    def getPointer(self, index: SupportsIndex = 0, /) -> Self: ...
+    @overload
+    def getPointer(self, kind: type[P], index: SupportsIndex = 0, /) -> P: ...
+    def getPointer(self, first: Any = 0, index: Any = 0, /) -> Any:
+        """A cast whose address is `index` elements on. Given a class, it is of that class, with
+        the position, limit and capacity converted to its elements."""
+        is_class: cython.bint = isinstance(first, type)
+        cast = blank(concrete_class(first) if is_class else type(self))
+        cast_from(cast, self)
+        if (
+            is_class or cython.cast(object, type(self)).__base__ is Pointer
+        ):  # JavaCPP's subclasses override one form
+            cast._position = max(0, cast._position)
+        size: i64 = self._layout.size
+        new_size: i64 = cast._layout.size
+        if size != new_size:
+            cast._position = times(cast._position, size) // new_size
+            cast._limit = times(cast._limit, size) // new_size
+            cast._capacity = times(cast._capacity, size) // new_size
+        move_address(cast, as_field(index if is_class else first, "the index", as_long))
+        return cast
+
+    def offsetAddress(self, index: SupportsIndex, /) -> Self:
+        """Moves this pointer's address by `index` elements, and its limit and capacity back."""
+        move_address(self, as_field(index, "the index", as_long))
+        return self
+
+    @classmethod
+    def adopt(
+        cls,
+        address: Any,
+        count: SupportsIndex | None = None,
+        deallocator: Callable[[Any], object] | None = None,
+        *,
+        background: Flag = False,
+    ) -> Self:
+        """Takes over `count` elements of foreign memory.
+
+        `address` is an integer, a cffi or ctypes pointer, or a Pointer. Without a count, nothing
+        can be read until `capacity(n)` states one. `deallocator` is a C function `void f(void *)`
+        from cffi or ctypes, or a Python callable that is given the address. It runs once, on the
+        thread that lets go last, or with `background` on another. Without one, nothing is counted
+        or freed. If this call refuses, the memory is still yours.
+        """
+        owner = adopt_usual(cls, address, count, deallocator) if background is False else None
+        return cls._adopt(address, count, deallocator, background) if owner is None else owner
+
+    @classmethod
+    def _adopt(cls, address: Any, count: Any, deallocator: Any, background: Any) -> Any:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Takes one from the count, as `releaseReference` does. It never fails.
+
+        Once closed, the pointer and its casts are null. Memory that a view or a stored pointer
+        still uses stays valid, and its deallocator waits, until the last of those goes.
+        """
+        close_share(share_in(self), False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def retainReference(self) -> Self:
+        """Adds one to the count, which starts at 0."""
+        retain_share(whole_of(share_in(self)))
+        return self
+
+    def releaseReference(self) -> bool:
+        """Takes one from the count, closes the pointer unless some is left, and says if it did."""
+        return close_share(share_in(self), False)
+
+    def referenceCount(self) -> int:
+        """The count, which casts share; -1 if the pointer is closed or owns nothing."""
+        return count_of(share_in(self))
+
+    def fill(self, byte: SupportsIndex, /) -> Self:
+        """Sets every byte of position..limit to the low byte of `byte`, as memset does."""
+        fill(self, byte, range_size(self))
+        return self
+
+    def zero(self) -> Self:
+        """Sets position..limit to zero."""
+        fill(self, 0, range_size(self))
+        return self
+
+    def asByteBuffer(self) -> memoryview:
+        """A memoryview of the bytes of position..limit."""
+        return memoryview(window_of(self, None))
+
+    def asBuffer(self) -> memoryview:
+        """A memoryview of position..limit, with the pointer's element type."""
+        return memoryview(window_of(self, self._layout))
+
+    def numpy(self, shape: SupportsIndex | Sequence[SupportsIndex] | None = None) -> NDArray[Any]:
+        """A NumPy array over position..limit, with no copy. `shape` may hold one -1."""
+        global array_over
+        layout = self._layout
+        if layout.dtype is None or array_over is None:
+            import numpy
+
+            array_over, layout.dtype = numpy.frombuffer, numpy.dtype(self._dtype())
+        array = array_over(window_of(self, None), layout.dtype)
+        if shape is None:
+            return array
+        try:
+            return array.reshape(shape)
+        except (ValueError, TypeError) as error:
+            raise ArgumentError(
+                f"cannot view {array.size} elements as {shape!r}: {error}"
+            ) from None
+
+    @property
+    def cdata(self) -> Any:
+        """A cffi object at the position, to pass to C. It is an array that ends at the limit where
+        the size is known; a `void *` for read-only memory and for a PointerPointer, which so fits
+        any `T **`; `ffi.NULL` for a null pointer."""
+        if not self._address:
+            return ffi.NULL
+        address: i64 = 0
+        share, layout = share_in(self), self._layout
+        memory = memory_at_position(self, share, cython.address(address))
+        size: i64 = max(0, share.end - address) if address >= share.start else 0
+        if self._limit > self._position:
+            size = min(size, times(self._limit - self._position, layout.size))
+        if share.is_readonly or layout.array_type is None:
+            ctype = PLAIN_BYTES.pointer_type
+        else:
+            ctype = layout.array_type if size or share.is_sized else layout.pointer_type
+        return from_buffer(ctype, new_view(memory, address, size))
+
+    def __getbuffer__(self, buffer: cython.pointer[cython.Py_buffer], flags: cython.int) -> None:
+        memory = memory_in(share_in(self))
+        export_as(self._exporter(), buffer, flags)
+        if flags & PyBUF_ANY_CONTIGUOUS == PyBUF_ANY_CONTIGUOUS:
+            # That is how `np.ndarray(buffer=p)` asks, and it then keeps only the pointer.
+            self._kept = {*(self._kept or ()), memory}
+
+    def __releasebuffer__(self, buffer: cython.pointer[cython.Py_buffer]) -> None:
+        """Without this method, `np.frombuffer` too would keep only the pointer."""
+
+    def _exporter(self) -> Any:
+        return window_of(self, self._layout)
+
+
+def declare_class(cls: Any, layout: Layout | None = None) -> None:
+    """Every subclass of Pointer passes through here. With no layout, it keeps its base's."""
+    if layout is not None:
+        cls._class_layout = layout
+    set_class_call(cls, call_class)
+
+
+@cython.cfunc
+def call_class(
+    cls: Any, arguments: cython.pointer[Borrowed], count: cython.size_t, names: Borrowed
+) -> Any:
+    if names != cython.NULL or PyVectorcall_NARGS(count) > 1 or not constructs_like(cls, Pointer):
+        return call_class_as_usual(cls, arguments, count, names)
+    pointer = blank(cls)
+    source = cython.cast(object, arguments[0]) if PyVectorcall_NARGS(count) else MISSING
+    if not construct(pointer, source):
+        pointer._construct(source, (), None)
+    return pointer
+
+
+@cython.cfunc
+@cython.inline
+def construct(pointer: Pointer, source: Any) -> cython.bint:
+    """The common constructors. False if `source` needs another."""
+    layout = pointer._layout
+    if type(source) is int and layout.allocates:
+        allocate_elements(pointer, source, True, None, False)
+    elif isinstance(source, Pointer) and layout is not UNDECLARED:
+        cast_from(pointer, source)
+    elif not layout.kind or layout.array_type is None:
+        return False
+    elif type(source) is str and layout.encoding is not None:
+        allocate_text(pointer, source)
+    else:
+        is_buffer: cython.bint = type(source) is not bytes and PyObject_CheckBuffer(source)
+        return is_buffer and wrap(
+            pointer, source, 1
+        )  # a ctypes pointer is a buffer of no dimensions
+    return True
+
+
+@cython.ccall
+def wrap(pointer: Pointer, source: Any, least_rank: cython.int = 0) -> cython.bint:
+    """Points at a buffer's memory. False for a NumPy number."""
+    share = share_buffer(source, pointer._layout, type(pointer), least_rank)
+    if share is not None:
+        bind(pointer, share, share.start, (share.end - share.start) // pointer._layout.size)
+    return share is not None
+
+
+# ---- State ----
+
+BASE_LAYOUT = Layout()  # of a class that is only there to declare others from
+UNDECLARED = cython.declare(Layout, BASE_LAYOUT)
+
+
+@cython.ccall
+def as_pointer_class(kind: Any) -> Any:
+    if not (isinstance(kind, type) and issubclass(kind, Pointer)):
+        raise ArgumentTypeError(f"expected a Pointer class, not {kind!r}")
+    return kind
+
+
+@cython.ccall
+def concrete_class(kind: Any) -> Any:
+    if as_pointer_class(kind)._class_layout is UNDECLARED:
+        raise ArgumentTypeError(f"declare a subclass of {kind.__name__} with ctype= or element=")
+    return kind
+
+
+@cython.ccall
+def layout_of(subject: Any) -> Layout:
+    """Of a pointer, or of its class."""
+    return subject._class_layout
+
+
+@cython.ccall
+@cython.inline
+def blank(cls: Any) -> Pointer:
+    """A null pointer of a class, whose constructor has not run."""
+    return cython.cast(Pointer, new_instance(cls))
+
+
+@cython.cfunc
+@cython.inline
+def share_in(pointer: Pointer) -> Share:
+    with cython.critical_section(pointer):
+        return pointer._share
+
+
+def share_of(pointer: Pointer) -> Share:
+    return share_in(pointer)
+
+
+def raw_address(pointer: Pointer) -> int:
+    """The address of element 0, which closing does not change."""
+    return pointer._address
+
+
+@cython.ccall
+@cython.inline
+def bind(pointer: Pointer, share: Share, address: i64, capacity: i64) -> cython.void:
+    with cython.critical_section(pointer):
+        replaced, pointer._share = pointer._share, share
+        pointer._address, pointer._position, pointer._is_original = address, 0, False
+        pointer._limit = pointer._capacity = capacity
+    del replaced  # outside the section, since that can run any code
+
+
+@cython.ccall
+@cython.inline
+def pointer_to(cls: Any, share: Share, address: i64, capacity: i64 = 0) -> Any:
+    pointer = blank(cls)
+    pointer._share, pointer._address = share, address
+    pointer._limit = pointer._capacity = capacity
+    return pointer
+
+
+@cython.ccall
+def cast_from(pointer: Pointer, source: Pointer | None) -> cython.void:
+    if source is None:
+        bind(pointer, NO_SHARE, 0, 0)
+        return
+    position: i64 = source._position
+    limit: i64 = source._limit
+    bind(pointer, share_in(source), source._address, source._capacity)
+    pointer._position, pointer._limit = position, limit
+
+
+@cython.cfunc
+def move_address(pointer: Pointer, steps: i64) -> cython.void:
+    if pointer._address:
+        pointer._address = plus(pointer._address, times(steps, pointer._layout.size)) or -1
+    back: i64 = -max(steps, -0x7FFF_FFFF_FFFF_FFFF)
+    pointer._limit = max(0, plus(pointer._limit, back))
+    pointer._capacity = max(0, plus(pointer._capacity, back))
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(-1, check=True)
+def as_field(value: Any, what: Any, check: Any) -> i64:
+    """`check(value, what)`, which is needed only for an unusual number."""
+    number: i64 = as_i64(value, what)
+    return number if 0 <= number < 1 << 62 else check(value, what)
+
+
+@cython.ccall
+@cython.exceptval(-1, check=False)
+def checked_end(address: i64, size: i64) -> i64:
+    """The end of foreign memory of a stated size, if any process could have it."""
+    if address <= 0 or size < 0 or plus(address, size) > cython.cast(i64, 1) << 57:
+        raise ArgumentError(f"no memory has {size} bytes at address {address:#x}")
+    return address + size
+
+
+# ---- Reaching the bytes ----
+
+
+@cython.ccall
+@cython.inline
+@cython.exceptval(check=False)
+def position_address(pointer: Pointer) -> i64:
+    """Unchecked."""
+    return plus(pointer._address, times(pointer._position, pointer._layout.size))
+
+
+@cython.cfunc
+@cython.inline
+def reach(
+    pointer: Pointer, offset: i64, size: i64, writes: cython.bint, found: cython.pointer[i64]
+) -> Memory:
+    """Finds the address of `size` bytes, `offset` bytes past the position. They are valid for as long
+    as the caller keeps the result."""
+    return reach_in(pointer, share_in(pointer), offset, size, writes, found)
+
+
+@cython.cfunc
+@cython.inline
+def reach_in(
+    pointer: Pointer,
+    share: Share,
+    offset: i64,
+    size: i64,
+    writes: cython.bint,
+    found: cython.pointer[i64],
+) -> Memory:
+    memory = memory_in(share)
+    address: i64 = plus(position_address(pointer), offset)
+    if memory is None or not pointer._address:
+        raise null_error(pointer)
+    if address < share.start or size > share.end - address or size < 0:
+        raise bounds_error(pointer, share, address, size)
+    if writes and share.is_readonly:
+        raise ReadOnlyError(f"this {type(pointer).__name__} points to read-only memory")
+    found[0] = address
+    return memory
+
+
+@cython.cfunc
+@cython.inline
+def memory_at_position(pointer: Pointer, share: Share, found: cython.pointer[i64]) -> Memory:
+    """As `reach`, for giving the address away. In foreign memory it may lie anywhere."""
+    if share.is_sized:
+        return reach_in(pointer, share, 0, 0, False, found)
+    memory = memory_in(share)
+    if memory is None:
+        raise null_error(pointer)
+    found[0] = checked_end(position_address(pointer), 0)
+    return memory
+
+
+@cython.ccall
+def null_error(pointer: Pointer) -> Any:
+    message = f"this {type(pointer).__name__} is null"
+    if not pointer._address:
+        return NullPointerError(message)
+    share = whole_of(share_in(pointer))
+    notes, history = root_of(share).notes, share.notes and share.notes.history
+    reason = None if notes is None else notes.reason
+    if reason is AT_EXIT and get_ident() != exiting_thread:
+        return SystemExit()  # a daemon thread is about to be stopped anyway, and this is silent
+    return NullPointerError(f"{message}: {reason or 'it has been closed'}{history or ''}")
+
+
+@cython.ccall
+def bounds_error(pointer: Pointer, share: Share, address: Any, size: Any) -> Any:
+    name, extent, first = type(pointer).__name__, share.end - share.start, address - share.start
+    if not share.is_sized and not extent:
+        return BoundsError(
+            f"this {name} points to foreign memory of unknown size; "
+            "state the size with capacity(n) or adopt()"
+        )
+    return BoundsError(
+        f"bytes {first} to {first + size} are outside the {extent} that this {name} can reach"
+    )
+
+
+@cython.ccall
+def as_pointer(value: Any, what: Any) -> Pointer:
+    if isinstance(value, Pointer):
+        return value
+    if value is None:
+        raise NullPointerError(f"{what} is None")
+    raise wrong_type(what, "a Pointer", value)

@@ -1,0 +1,367 @@
+"""`Storage`: a vector's elements, the pointers stored in them, and who may still refer to them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cython
+
+from tfptr.core.access import link_for_storing
+from tfptr.core.allocation import LARGEST, scratch
+from tfptr.core.c_api import (
+    Dynamic,
+    PyBytes_AS_STRING,
+    PyBytes_FromStringAndSize,
+    i64,
+    load_bits,
+    pause_collector,
+    resume_collector,
+    store_bits,
+    times,
+)
+from tfptr.core.layout import as_i64
+from tfptr.core.links import carried_links, link_within, links_of, share_from, write_linked
+from tfptr.core.memory import Memory, new_memory
+from tfptr.core.pointer import Pointer, layout_of, pointer_to, reach
+from tfptr.core.share import FIXED, Share, new_share, revoke, same_extent
+from tfptr.core.table import Links, get_link, link_for, linked_fields, new_links, set_link
+from tfptr.errors import BoundsError, NullPointerError
+from tfptr.runtime import lib, reclaim, refusal
+
+STALE = "its vector has moved, shrunk or been closed"
+TO_THE_END = cython.declare(i64, -1)  # as an index, or as the number of elements to remove
+
+c_splice = cython.declare(Dynamic, lib.tfp_py_vector_splice)
+
+
+@cython.final
+@cython.no_gc_clear
+@cython.cclass
+class Storage:
+    """The payload of a vector's Memory, whose bytes are the `tfp_vector`."""
+
+    header: i64
+    header_pin: Memory  # for a caller who is still using this when the vector is closed
+    element_size = cython.declare(i64, visibility="readonly")
+    begin = cython.declare(i64, visibility="readonly")
+    size = cython.declare(i64, visibility="readonly")
+    generation = cython.declare(i64, visibility="readonly")  # changes when references go stale
+    elements: Memory  # has the block, and always a table of links
+    references: Share | None
+    is_disowned: cython.bint
+
+    def __init__(self, element_size: i64, header: i64) -> None:
+        self.header, self.element_size, self.elements = header, element_size, empty_elements()
+        self.header_pin = new_memory(lib.tfp_py_pin(header), None)
+
+    def __dealloc__(self) -> None:
+        if self.elements.block is not None:
+            lib.tfp_py_close(self.elements.block)
+
+    def own_bytes(self) -> int:
+        """The size of the storage, used or not."""
+        block = current_elements(self).block
+        return 0 if block is None else lib.tfp_py_size(block)
+
+    def disown(self) -> None:
+        self.is_disowned = True
+        elements = current_elements(self)
+        if elements.block is not None:
+            lib.tfp_py_disown(elements.block)
+
+    def invalidate(self) -> None:
+        """Ends every reference to an element."""
+        with cython.critical_section(self):
+            references, self.references = self.references, None
+            self.generation += 1
+        if references is not None:
+            revoke(references, STALE)
+
+    def reference(self, cls: Any, index: Any) -> Any:
+        """A pointer to one element, which is null once the elements have moved or shrunk."""
+        at: i64 = as_i64(index, "the index")
+        fresh = new_share(FIXED, None, 0, 0)
+        with cython.critical_section(self):
+            begin, size = self.begin, self.size
+            if self.references is None:
+                fresh.memory, fresh.start, self.references = self.elements, begin, fresh
+            references = self.references
+            references.end = begin + size * self.element_size
+        check_range(at, 1, size)
+        return pointer_to(cls, references, begin + at * self.element_size)
+
+    def pointers(self, cls: Any, indices: Any = None, generation: i64 = -1) -> list[Any]:
+        """The elements of a vector of pointers at a range of indices, or all of them."""
+        first: i64 = 0 if indices is None else as_i64(indices.start, "the index")
+        step: i64 = 1 if indices is None else as_i64(indices.step, "the step")
+        wanted: i64 = -1 if indices is None else len(indices)
+        index: i64
+        address: i64
+        is_done: cython.bint = False
+        while not is_done:
+            elements, seen = current_elements(self), self.generation
+            size: i64 = self.size
+            count: i64 = size if wanted < 0 else wanted
+            check_generation(generation, seen)
+            if count:
+                check_range(first, 1, size)
+                check_range(first + (count - 1) * step, 1, size)
+            found, words = [None] * count, PyBytes_FromStringAndSize(cython.NULL, 8 * count)
+            copy: i64 = cython.cast(i64, PyBytes_AS_STRING(words))
+            links = elements.links
+            with cython.critical_section(self, links):
+                is_done = is_unchanged(self, elements, seen, size)
+                for index in range(count if is_done else 0):
+                    field: i64 = self.begin + 8 * (first + index * step)
+                    address = load_bits(field, 8)
+                    store_bits(copy + 8 * index, 8, address)
+                    if address:
+                        found[index] = link_for(links, field, address)
+        for index in range(count):
+            address = load_bits(copy + 8 * index, 8)
+            if address:
+                found[index] = pointer_to(
+                    cls, share_from(cython.cast(Share, found[index]), elements, address), address
+                )
+        return found
+
+    def pop(self, cls: Any) -> Any:
+        """Removes the last element of a vector of pointers, and returns it."""
+        while True:
+            size, generation = self.size, self.generation
+            check_range(size - 1, 1, size)
+            try:
+                [last] = self.pointers(cls, range(size - 1, size), generation)
+                if splice(self, size - 1, 1, 0, 0, None, generation, size):
+                    return last
+            except (NullPointerError, BoundsError):  # another thread has changed the vector
+                pass
+
+    def resize(self, count: Any) -> None:
+        wanted: i64 = as_i64(count, "the size")
+        while True:
+            size: i64 = self.size
+            kept: i64 = min(size, wanted)
+            if splice(self, kept, size - kept, wanted - kept, 0, None, -1, size):
+                return
+
+    def put_pointers(
+        self, index: Any, removed: Any, targets: Any, cls: Any, generation: i64 = -1
+    ) -> None:
+        """Replaces `removed` elements at `index` with pointers of the class `cls`, or None. An index
+        of None is the end, and removing None is removing all."""
+        links: list[Any] = list(targets)
+        words: bytes = PyBytes_FromStringAndSize(cython.NULL, 8 * len(links))
+        data: i64 = cython.cast(i64, PyBytes_AS_STRING(words))
+        address: i64 = 0
+        for at in range(len(links)):
+            links[at] = link_for_storing(links[at], cls, cython.address(address))
+            store_bits(data + 8 * at, 8, address)
+        splice(
+            self,
+            index_in(self, index),
+            TO_THE_END if removed is None else removed,
+            len(links),
+            data,
+            links,
+            generation,
+            -1,
+        )
+
+    def put_elements(self, index: Any, removed: Any, source: Pointer, count: i64) -> None:
+        """Likewise with `count` elements from `source`, which no other thread may have."""
+        data: i64 = 0
+        size: i64 = count * self.element_size
+        memory = reach(source, 0, size, False, cython.address(data))
+        links = [None] * (size // 8 if memory.links is not None else 0)
+        for offset, link in carried_links(memory.links, data, data + size, -data):
+            links[offset // 8] = link
+        splice(
+            self,
+            index_in(self, index),
+            TO_THE_END if removed is None else removed,
+            count,
+            data,
+            links,
+            -1,
+            -1,
+        )
+
+    def snapshot(self, cls: Any) -> Any:
+        """A copy of the elements, as a pointer of `cls` that no scope or figure sees."""
+        while True:
+            elements, size = current_elements(self), self.size
+            copy: Pointer = scratch(cls, size * self.element_size // layout_of(cls).size)
+            links, dropped = links_of(copy._share.memory, True), []
+            with cython.critical_section(self, elements.links):
+                if self.elements is elements and self.size == size:
+                    write_linked(
+                        links,
+                        copy._address,
+                        elements,
+                        self.begin,
+                        size * self.element_size,
+                        dropped,
+                    )
+                    return copy
+
+
+@cython.cfunc
+def empty_elements() -> Memory:
+    elements = new_memory(None, None)
+    elements.links = new_links()
+    return elements
+
+
+@cython.cfunc
+@cython.inline
+def current_elements(storage: Storage) -> Memory:
+    with cython.critical_section(storage):
+        return storage.elements
+
+
+@cython.cfunc
+@cython.inline
+def is_unchanged(storage: Storage, elements: Memory, generation: i64, size: i64) -> cython.bint:
+    return (
+        storage.elements is elements and storage.generation == generation and storage.size == size
+    )
+
+
+@cython.cfunc
+@cython.inline
+def check_range(index: i64, count: i64, size: i64) -> cython.void:
+    if index < 0 or count > size - index:
+        raise BoundsError(
+            f"index {index + max(count - 1, 0)} is out of range for a vector of {size}"
+        )
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(-2, check=False)
+def index_in(storage: Storage, index: Any) -> i64:
+    if index is None:
+        return TO_THE_END
+    at: i64 = as_i64(index, "the index")
+    if at < 0:
+        check_range(at, 1, storage.size)
+    return at
+
+
+@cython.cfunc
+@cython.inline
+def check_generation(expected: i64, generation: i64) -> cython.void:
+    if expected >= 0 and expected != generation:
+        raise NullPointerError(f"this iterator is stale: {STALE}")
+
+
+@cython.cfunc
+def splice(
+    storage: Storage,
+    index: i64,
+    removed: i64,
+    added: i64,
+    data: i64,
+    links: list[Any] | None,
+    generation: i64,
+    expected_size: i64,
+) -> cython.bint:
+    """Replaces elements with those at `data`, whose words have these links, or with zeros. False, with
+    nothing done, if there is an `expected_size` and the vector has another."""
+    dropped: list[Any] = []
+    has_reclaimed: cython.bint = False
+    while True:
+        elements, seen = current_elements(storage), storage.generation
+        size: i64 = storage.size
+        if expected_size >= 0 and size != expected_size:
+            return False
+        check_generation(generation, seen)
+        at: i64 = size if index == TO_THE_END else index
+        gone: i64 = size - at if removed == TO_THE_END else removed
+        check_range(at, gone, size)
+        wanted: i64 = times(size - gone + min(added, LARGEST + 1), storage.element_size)
+        status: i64 = -lib.TFP_NO_MEMORY if wanted > LARGEST else 0
+        references = None
+        with cython.critical_section(storage, elements.links):
+            is_current: cython.bint = is_unchanged(storage, elements, seen, size)
+            if is_current and not status:
+                status = c_splice(storage.header, storage.element_size, at, gone, data, added)
+            if is_current and not status:
+                references = record_splice(storage, at, gone, added, links, dropped)
+        if not is_current:
+            continue
+        if not status:
+            if references is not None:
+                revoke(references, STALE)
+            return True
+        if has_reclaimed or wanted > LARGEST or not reclaim(-status, wanted):
+            raise refusal(-status, wanted)
+        has_reclaimed = True
+
+
+@cython.cfunc
+def record_splice(
+    storage: Storage,
+    at: i64,
+    gone: i64,
+    added: i64,
+    added_links: list[Any] | None,
+    dropped: list[Any],
+) -> Share | None:
+    """Brings the links up to date with what C has done. Returns the references, if they are stale."""
+    width, old_begin, old_size = storage.element_size, storage.begin, storage.size
+    begin: i64 = load_bits(storage.header, 8)
+    old = storage.elements
+    links: Links = old.links
+    tail: i64 = old_begin + (at + gone) * width
+    shift: i64 = (added - gone) * width
+    field: i64
+    link: Share
+    was_running = pause_collector()
+    try:
+        moving = []
+        if begin != old_begin or shift:
+            first: i64 = old_begin if begin != old_begin else old_begin + at * width
+            fields = linked_fields(links, first, old_begin + old_size * width)
+            moving = [(field, get_link(links, field)) for field in fields]
+        if begin != old_begin:  # views of the old storage keep the old targets
+            dropped.append(old)
+            storage.elements = empty_elements()
+            storage.elements.block = lib.tfp_py_pin(begin)
+            storage.elements.links.displaced = links.displaced and list(links.displaced)
+            links = storage.elements.links
+            if storage.is_disowned:
+                lib.tfp_py_disown(begin)
+            else:
+                lib.tfp_py_track(begin, lib.tfp_py_size(begin))
+        else:
+            for field, link in moving:
+                set_link(links, field, None, dropped)
+        for field, link in moving:
+            if field >= tail or field < old_begin + at * width:
+                if link.memory is None and begin != old_begin:
+                    link = same_extent(FIXED, link, old, None)
+                set_link(
+                    links,
+                    field - old_begin + begin + (shift if field >= tail else 0),
+                    link,
+                    dropped,
+                )
+        start: i64 = begin + at * width
+        word: i64
+        if added_links:
+            for word in range(len(added_links)):
+                link = link_within(cython.cast(Share, added_links[word]), links)
+                set_link(links, start + 8 * word, link, dropped)
+        elif not shift:
+            for field in linked_fields(links, start, start + added * width):
+                set_link(links, field, None, dropped)
+    finally:
+        resume_collector(was_running)
+    storage.begin, storage.size = begin, old_size - gone + added
+    if begin == old_begin and (not shift or (shift > 0 and at + gone == old_size)):
+        return None
+    references, storage.references = storage.references, None
+    storage.generation += 1
+    return references

@@ -1,0 +1,65 @@
+"""The C runtime as Python reaches it: its settings, figures and threads, and checks for arguments."""
+
+from tfptr.runtime.arguments import (
+    LONG_MAX,
+    MISSING,
+    as_charset,
+    as_count,
+    as_flag,
+    as_index,
+    as_integer,
+    as_list,
+    as_long,
+    as_long_count,
+    as_slice,
+    as_span,
+    encode_text,
+    is_integer,
+    is_iterable,
+    native_allocator,
+    wrong_type,
+)
+from tfptr.runtime.limits import MAX_SIZE, reclaim, refusal
+from tfptr.runtime.native import LONG_JOB, WORD_SIZE, address_of, ffi, lib, without_gil
+from tfptr.runtime.numpy_memory import numpy_allocator
+from tfptr.runtime.settings import Stats, configure, format_size, parse_size, stats, trim
+from tfptr.runtime.threads import deliver_messages, drain, set_background
+
+__all__ = [
+    "LONG_JOB",
+    "LONG_MAX",
+    "MAX_SIZE",
+    "MISSING",
+    "WORD_SIZE",
+    "Stats",
+    "address_of",
+    "as_charset",
+    "as_count",
+    "as_flag",
+    "as_index",
+    "as_integer",
+    "as_list",
+    "as_long",
+    "as_long_count",
+    "as_slice",
+    "as_span",
+    "configure",
+    "deliver_messages",
+    "drain",
+    "encode_text",
+    "ffi",
+    "format_size",
+    "is_integer",
+    "is_iterable",
+    "lib",
+    "native_allocator",
+    "numpy_allocator",
+    "parse_size",
+    "reclaim",
+    "refusal",
+    "set_background",
+    "stats",
+    "trim",
+    "without_gil",
+    "wrong_type",
+]
