@@ -2,11 +2,12 @@
 
 #include "inbox.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 tfp_py_tf_api tfp_py_tf;
-bool tfp_py_tf_forked;
+bool tfp_py_tf_forked, tfp_py_tf_exiting;
 
 enum { TF_MAX_RANK = 64 /* NumPy's */, TF_STRING_TYPE = 7, TF_STRING_BYTES = 24, TF_FEW = 16 };
 
@@ -87,6 +88,11 @@ static intptr_t tf_outcome(tfp_status refusal, void *status) {
     return -(intptr_t)refusal;
 }
 
+void tfp_py_tf_delete_status(uintptr_t status) {
+    if (status)
+        tfp_py_tf.TF_DeleteStatus((void *)status);
+}
+
 /* ---- Results ---- */
 
 static void tf_describe(void *tensor, tfp_py_tf_result *result) {
@@ -149,12 +155,49 @@ void tfp_py_tf_delete_tensor(uintptr_t tensor) {
         tfp_py_tf.TF_DeleteTensor((void *)tensor);
 }
 
-/* ---- Sessions ---- */
-
-void tfp_py_tf_delete_graph(uintptr_t graph) {
-    if (graph && !tfp_py_tf_forked)
-        tfp_py_tf.TF_DeleteGraph((void *)graph);
+uintptr_t tfp_py_tf_take_tensor(tfp_py_tf_result *results, int index) {
+    uintptr_t tensor = results[index].tensor;
+    results[index].tensor = 0;
+    return tensor;
 }
+
+void tfp_py_tf_discard_results(tfp_py_tf_result *results, int count) {
+    for (int i = 0; i < count; i++)
+        tfp_py_tf_delete_tensor(tfp_py_tf_take_tensor(results, i));
+}
+
+/* ---- Graphs ---- */
+
+void tfp_py_tf_delete_graph(void *graph) {
+    if (graph && !tfp_py_tf_forked)
+        tfp_py_tf.TF_DeleteGraph(graph);
+}
+
+void *tfp_py_tf_add_node(void *graph, const char *op, const char *name, const char *device,
+                         const tfp_output *tensors, const int *sizes, int input_count,
+                         void **controls, int control_count, const char *attrs, int attr_count,
+                         void *status) {
+    void *description = tfp_py_tf.TF_NewOperation(graph, op, name);
+    tfp_py_tf.TF_SetDevice(description, device);
+    for (int i = 0; i < input_count; i++) {
+        if (sizes[i] < 0) {
+            tfp_py_tf.TF_AddInput(description, *tensors++);
+        } else {
+            tfp_py_tf.TF_AddInputList(description, tensors, sizes[i]);
+            tensors += sizes[i];
+        }
+    }
+    for (int i = 0; i < control_count; i++)
+        tfp_py_tf.TF_AddControlInput(description, controls[i]);
+    for (int i = 0; i < attr_count && !tfp_py_tf.TF_GetCode(status); i++) {
+        const char *key = tf_skip(&attrs, strlen(attrs) + 1);
+        size_t length = tf_read_length(&attrs);
+        tfp_py_tf.TF_SetAttrValueProto(description, key, tf_skip(&attrs, length), length, status);
+    }
+    return tfp_py_tf.TF_GetCode(status) ? NULL : tfp_py_tf.TF_FinishOperation(description, status);
+}
+
+/* ---- Sessions ---- */
 
 int64_t tfp_py_tf_state(const tfp_py_tf_session *session) {
     return __atomic_load_n(&session->state, __ATOMIC_ACQUIRE);
@@ -174,14 +217,30 @@ static bool tf_enter(tfp_py_tf_session *session) {
     return false;
 }
 
+static void *tf_delete_session(void *session) {
+    void *status = tfp_py_tf.TF_NewStatus();
+    tfp_py_tf.TF_CloseSession(session, status);
+    tfp_py_tf.TF_DeleteSession(session, status);
+    tfp_py_tf.TF_DeleteStatus(status);
+    return NULL;
+}
+
 static void tf_leave(tfp_py_tf_session *session) {
     if (__atomic_sub_fetch(&session->state, TFP_PY_TF_USER, __ATOMIC_ACQ_REL) >= TFP_PY_TF_USER)
         return;
-    void *status = tfp_py_tf.TF_NewStatus();
-    tfp_py_tf.TF_CloseSession(session->session, status);
-    tfp_py_tf.TF_DeleteSession(session->session, status);
-    tfp_py_tf.TF_DeleteStatus(status);
+    tf_delete_session(session->session);
     __atomic_fetch_or(&session->state, TFP_PY_TF_DELETED, __ATOMIC_RELEASE);
+}
+
+void tfp_py_tf_drop_session(tfp_py_tf_session *session) {
+    int64_t state = tfp_py_tf_state(session);
+    if (!session->session || state & TFP_PY_TF_CLOSED || tfp_py_tf_forked || tfp_py_tf_exiting)
+        return;
+    pthread_t thread; /* TensorFlow waits for ever for a server that is down */
+    if (!(state & TFP_PY_TF_REMOTE))
+        tf_delete_session(session->session);
+    else if (!pthread_create(&thread, NULL, tf_delete_session, session->session))
+        pthread_detach(thread);
 }
 
 void tfp_py_tf_close(tfp_py_tf_session *session, bool cancel) {
@@ -276,6 +335,17 @@ intptr_t tfp_py_tf_run(const tfp_py_tf_plan *plan, const char *request, tfp_allo
 void tfp_py_tf_delete_handle(uintptr_t handle) {
     if (handle && !tfp_py_tf_forked)
         tfp_py_tf.TFE_DeleteTensorHandle((void *)handle);
+}
+
+uintptr_t tfp_py_tf_take_handle(tfp_py_tf_handle *handles, int index) {
+    uintptr_t handle = handles[index].handle;
+    handles[index].handle = 0;
+    return handle;
+}
+
+void tfp_py_tf_discard_handles(tfp_py_tf_handle *handles, int count) {
+    for (int i = 0; i < count; i++)
+        tfp_py_tf_delete_handle(tfp_py_tf_take_handle(handles, i));
 }
 
 /* Takes `tensor`. */

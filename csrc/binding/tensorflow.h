@@ -37,6 +37,7 @@ typedef struct tfp_py_tf_api {
     void (*TF_ImportGraphDefOptionsSetPrefix)(void *, const char *);
     void (*TF_GraphGetOpDef)(void *, const char *, tfp_buffer *, void *);
     tfp_buffer *(*TF_GetAllOpList)(void);
+    tfp_buffer *(*TF_NewBuffer)(void);
     void (*TF_DeleteBuffer)(tfp_buffer *);
     void *(*TF_GraphOperationByName)(void *, const char *);
     void *(*TF_GraphNextOperation)(void *, size_t *);
@@ -99,6 +100,9 @@ extern tfp_py_tf_api tfp_py_tf;
  * held its locks, so from then on nothing here calls TensorFlow, not even to free. */
 extern bool tfp_py_tf_forked;
 
+/* Set as Python exits. A session that is dropped from then on is left to the system. */
+extern bool tfp_py_tf_exiting;
+
 /* A request is its inputs end to end, unaligned. Each is this head, `rank` dimensions, and then
  * what its source says. Python has checked that the dimensions match the size. */
 typedef struct tfp_py_tf_input {
@@ -134,13 +138,13 @@ typedef struct tfp_py_tf_handle {
 } tfp_py_tf_handle;
 
 /* A session, deleted by whichever leaves it last: its owner or a call in progress. Start `state`
- * at TFP_PY_TF_USER, for the owner. */
+ * at TFP_PY_TF_USER, for the owner, plus TFP_PY_TF_REMOTE if it is on a server. */
 typedef struct tfp_py_tf_session {
     void *session;
     int64_t state;
 } tfp_py_tf_session;
 
-enum { TFP_PY_TF_CLOSED = 1, TFP_PY_TF_DELETED = 2, TFP_PY_TF_USER = 4 };
+enum { TFP_PY_TF_CLOSED = 1, TFP_PY_TF_DELETED = 2, TFP_PY_TF_REMOTE = 4, TFP_PY_TF_USER = 8 };
 
 typedef struct tfp_py_tf_plan {
     tfp_py_tf_session *session;
@@ -177,11 +181,31 @@ intptr_t tfp_py_tf_read(uintptr_t handle, tfp_py_tf_result *result);
 void tfp_py_tf_close(tfp_py_tf_session *session, bool cancel);
 int64_t tfp_py_tf_state(const tfp_py_tf_session *session);
 
+/* For an owner that goes without closing, when no call is in progress. `session->session` may still
+ * be NULL. It never waits for a server. Call it without the GIL. */
+void tfp_py_tf_drop_session(tfp_py_tf_session *session);
+
+/* Returns the new operation. It is one call because only finishing frees a description. An input
+ * takes `sizes[i]` of `tensors` as a list, or one if that is -1. `attrs` is as in tfp_py_tf_op. */
+void *tfp_py_tf_add_node(void *graph, const char *op, const char *name, const char *device,
+                         const tfp_output *tensors, const int *sizes, int input_count,
+                         void **controls, int control_count, const char *attrs, int attr_count,
+                         void *status);
+
+/* The caller owns what these return, and the array no longer does. */
+uintptr_t tfp_py_tf_take_tensor(tfp_py_tf_result *results, int index);
+uintptr_t tfp_py_tf_take_handle(tfp_py_tf_handle *handles, int index);
+
+/* These delete all that has not been taken. */
+void tfp_py_tf_discard_results(tfp_py_tf_result *results, int count);
+void tfp_py_tf_discard_handles(tfp_py_tf_handle *handles, int count);
+
 /* Where each element of a string tensor is. */
 void tfp_py_tf_find_strings(uintptr_t address, size_t count, tfp_text *out);
 
 /* These ignore 0. */
-void tfp_py_tf_delete_graph(uintptr_t graph);
+void tfp_py_tf_delete_graph(void *graph);
+void tfp_py_tf_delete_status(uintptr_t status);
 void tfp_py_tf_delete_tensor(uintptr_t tensor);
 void tfp_py_tf_delete_handle(uintptr_t handle);
 

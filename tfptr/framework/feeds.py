@@ -11,6 +11,7 @@ from tfptr.runtime import as_flag, as_integer
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import SupportsIndex
 
     from numpy.typing import NDArray
     from typing_extensions import Self
@@ -50,7 +51,8 @@ class TensorHandle(Opaque):
         long as it keeps the tensor. That needs a writable, C-contiguous array of numbers that is
         aligned to 64 bytes, as `FloatPointer(n).numpy()` is; any other raises.
         """
-        return _tensorflow().from_array(cls, array, dtype, copy, allocator)
+        handle: Self = _tensorflow().from_array(cls, array, dtype, copy, allocator)
+        return handle
 
     @classmethod
     def from_pointer(
@@ -63,7 +65,8 @@ class TensorHandle(Opaque):
         allocator: object = None,
     ) -> Self:
         """As `from_array`, for a pointer's position..limit. A dtype says how to read its bytes."""
-        return _tensorflow().from_pointer(cls, pointer, shape, dtype, copy, allocator)
+        handle: Self = _tensorflow().from_pointer(cls, pointer, shape, dtype, copy, allocator)
+        return handle
 
     def _tensor(self) -> Any:
         return payload_of(self, EagerTensor)
@@ -83,7 +86,9 @@ class TensorHandle(Opaque):
         """The name of the device that holds the tensor."""
         return self._tensor().device  # type: ignore[no-any-return]
 
-    def numpy(self, shape: int | Sequence[int] | None = None, *, copy: bool = True) -> NDArray[Any]:
+    def numpy(
+        self, shape: SupportsIndex | Sequence[SupportsIndex] | None = None, *, copy: bool = True
+    ) -> NDArray[Any]:
         """A copy of the values or, with `copy=False`, a read-only view that outlives the handle."""
         array: NDArray[Any] = self._tensor().array(as_flag(copy, "copy"))
         try:

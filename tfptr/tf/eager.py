@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from functools import cache
-from struct import pack
-from threading import Lock
+from threading import RLock
 from typing import Any
 
 from numpy import dtype as numpy_dtype
 from numpy import ndarray
 
 from tfptr.binding import payload_of
+from tfptr.core import Call
 from tfptr.errors import Error
 from tfptr.framework import TensorHandle
-from tfptr.runtime import ffi, without_gil
+from tfptr.runtime import ffi, lib, without_gil
 from tfptr.tf import ops
 from tfptr.tf.conversion import as_array
 from tfptr.tf.dtypes import STRING
 from tfptr.tf.errors import UnsupportedError
 from tfptr.tf.handles import Handle, wrap
-from tfptr.tf.library import api, checked, forbid_use_after_fork, settle
+from tfptr.tf.library import api, check, forbid_use_after_fork, new_status, owned, perform
 from tfptr.tf.open_ended import is_open_ended
 from tfptr.tf.tensors import Request
-from tfptr.tf.waiting import interruptibly
+from tfptr.tf.waiting import holding, interruptibly
 
 _MAX_PREPARED = 4096
 _INT32 = range(-(2**31), 2**31)
@@ -31,31 +31,30 @@ _execute = without_gil("tfp_py_tf_execute")
 _HANDLES = ffi.typeof("tfp_py_tf_handle[]")
 _NULL = ffi.NULL
 
-_starting = Lock()
+_starting = RLock()
+_context = ffi.new("void **")  # never deleted
 _prepared: dict[tuple[Any, ...], _Op] = {}
 
 
-@cache
-def _context() -> Any:
-    forbid_use_after_fork()
-    options = api().TFE_NewContextOptions()
-    try:
-        return checked(api().TFE_NewContext, options)
-    finally:
-        api().TFE_DeleteContextOptions(options)
+def _start_context() -> Any:
+    if not _context[0]:
+        forbid_use_after_fork()
+        table, status = api(), new_status()
+        options = owned(table.TFE_DeleteContextOptions, table.TFE_NewContextOptions)
+        _context[0] = Call(table.TFE_NewContext, options.address, status.address).result
+        check(status)
+    return _context[0]
 
 
 class _Op:
     """An op with its attributes, ready for inputs of certain types."""
 
     def __init__(self, name: str, call: ops.Call) -> None:
-        operands = _flatten(call.inputs)
-        attrs = [key + pack("=xq", len(value)) + value for key, value in call.attrs.items()]
-        self._texts = ffi.new("char[]", name.encode()), ffi.from_buffer(b"".join(attrs))
+        operands = call.operands()
+        self._texts = ffi.new("char[]", name.encode()), ffi.from_buffer(call.packed_attrs())
         api()  # raises after a fork, when the lock may be held for good
-        with _starting:
-            context = _context()
-        counts = len(attrs), len(operands), call.output_count
+        context = holding(_starting, _start_context)
+        counts = len(call.attrs), len(operands), call.output_count
         self.pointer = ffi.new("tfp_py_tf_op *", (context, *self._texts, *counts))
         self.inputs = [(operand.type, operand.what) for operand in operands]
         self.output_count, self.gives_one = call.output_count, call.gives_one
@@ -71,43 +70,31 @@ class _Op:
                 request.add_array(value, dtype)
             else:
                 request.add_array(*as_array(value, dtype, what))
-        outputs = ffi.new(_HANDLES, self.output_count)
+        handles = self._run_cancellably(request) if self.open_ended else self._run(request, _NULL)
+        if self.gives_one:
+            return wrap(handles[0])
+        return [wrap(handle) for handle in handles] if handles else None
+
+    def _run(self, request: Request, cancellation: Any) -> list[Handle]:
+        data, count = b"".join(request.parts), self.output_count
+        outputs = ffi.new(_HANDLES, count)
         try:
-            if self.open_ended:
-                self._run_cancellably(request, outputs)
-            else:
-                self._run(request, _NULL, outputs)
-            if self.gives_one:
-                return wrap(outputs[0])
-            return [wrap(output) for output in outputs] if self.output_count else None
+            perform(request.size, _execute, self.pointer, data, _NULL, cancellation, outputs)
+            if count == 1:
+                return [Handle(outputs, 0)]
+            return [Handle(outputs, index) for index in range(count)]
         except BaseException:
-            for output in outputs:
-                Handle(output)
+            lib.tfp_py_tf_discard_handles(outputs, count)
             raise
 
-    def _run(self, request: Request, cancellation: Any, outputs: Any) -> None:
-        arguments = self.pointer, b"".join(request.parts), _NULL, cancellation, outputs
-        if outcome := _execute(*arguments):
-            settle(outcome, request.size, lambda: _execute(*arguments))
-
-    def _run_cancellably(self, request: Request, outputs: Any) -> None:
+    def _run_cancellably(self, request: Request) -> list[Handle]:
         table = api()
-        cancellation = ffi.gc(
-            table.TFE_NewCancellationManager(), table.TFE_DeleteCancellationManager
-        )
-
-        def run() -> list[Handle]:
-            made = ffi.new(_HANDLES, self.output_count)
-            self._run(request, cancellation, made)
-            return [Handle(output) for output in made]
-
+        manager = owned(table.TFE_DeleteCancellationManager, table.TFE_NewCancellationManager)
         try:
-            handles = interruptibly(run)
+            return interruptibly(lambda: self._run(request, manager.address))
         except BaseException:
-            table.TFE_CancellationManagerStartCancel(cancellation)
+            table.TFE_CancellationManagerStartCancel(manager.address)
             raise
-        for output, handle in zip(outputs, handles, strict=True):
-            output.handle, output.type, handle.address = handle.address, handle.type.code, 0
 
 
 def _existing(value: object) -> ops.Operand | None:
@@ -143,11 +130,7 @@ def execute(op: str, /, *inputs: Any, **attrs: Any) -> Any:
         if len(_prepared) >= _MAX_PREPARED:
             _prepared.clear()
         _prepared[key] = prepared
-    return prepared([operand.value for operand in _flatten(call.inputs)])
-
-
-def _flatten(inputs: list[ops.Operand | list[ops.Operand]]) -> list[ops.Operand]:
-    return [one for each in inputs for one in (each if isinstance(each, list) else [each])]
+    return prepared([operand.value for operand in call.operands()])
 
 
 @cache
@@ -174,7 +157,7 @@ def _describe(op: str, inputs: Any, attrs: dict[str, Any]) -> tuple[Any, list[An
         if kind is ndarray:
             key.append((value.dtype,))
         elif kind is TensorHandle:
-            value = payload_of(value, Handle)[0]
+            value = payload_of(value, Handle)
             key.append(value.type)
         elif kind is float or (kind is int and value in _INT32):
             key.append(kind)

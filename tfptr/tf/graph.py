@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from itertools import count
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from tfptr.errors import ArgumentError, NullPointerError
 from tfptr.framework import TF_Buffer, TF_Operation, TF_Output
-from tfptr.runtime import ffi, wrong_type
+from tfptr.runtime import without_gil, wrong_type
 from tfptr.tf import ops, protos
 from tfptr.tf.conversion import as_short_list
 from tfptr.tf.errors import ModelNotFoundError
-from tfptr.tf.library import api, c_text, checked
+from tfptr.tf.library import api, c_text, checked, owned
 from tfptr.tf.nodes import Endpoint, NativeGraph, Node
-from tfptr.tf.owner import Uncopyable
 from tfptr.tf.queues import QueueOps, queue_attributes
+from tfptr.tf.uncopyable import Uncopyable
+from tfptr.tf.waiting import holding
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
     from typing_extensions import Self
+
+_add_node = without_gil("tfp_py_tf_add_node")
 
 
 class Graph(Uncopyable):
@@ -33,7 +37,7 @@ class Graph(Uncopyable):
     """
 
     def __init__(self, graph_def: Any = None) -> None:
-        self._held: NativeGraph | None = NativeGraph()
+        self._open: NativeGraph | None = NativeGraph()
         self._lock = RLock()
         self._numbers = count(1)
         if graph_def is not None:
@@ -41,7 +45,7 @@ class Graph(Uncopyable):
 
     @property
     def _native(self) -> NativeGraph:
-        native = self._held
+        native = self._open
         if native is None:
             raise NullPointerError("this graph has been closed")
         api()
@@ -49,7 +53,7 @@ class Graph(Uncopyable):
 
     def close(self) -> None:
         """Lets go of the graph. Sessions that were made from it go on working."""
-        self._held = None
+        self._open = None
 
     def __enter__(self) -> Self:
         return self
@@ -67,19 +71,17 @@ class Graph(Uncopyable):
             graph_def = _read_file(graph_def)
         data = protos.serialized(graph_def, "the GraphDef")
         native.open_ended.add_graph_def(protos.parse("GraphDef", data), prefix)
-        buffer, options = protos.InBuffer(data), table.TF_NewImportGraphDefOptions()
-        try:
-            table.TF_ImportGraphDefOptionsSetPrefix(options, name)
-            with self._lock:
-                checked(table.TF_GraphImportGraphDef, native.pointer, buffer.pointer, options)
-        finally:
-            table.TF_DeleteImportGraphDefOptions(options)
+        buffer = protos.InBuffer(data)
+        options = owned(table.TF_DeleteImportGraphDefOptions, table.TF_NewImportGraphDefOptions)
+        table.TF_ImportGraphDefOptionsSetPrefix(options.address, name)
+        arguments = native.pointer, buffer.pointer, options.address
+        holding(self._lock, partial(checked, table.TF_GraphImportGraphDef, *arguments))
 
     def to_graph_def(self) -> TF_Buffer:
         """The serialized GraphDef, in a buffer that TensorFlow has filled. `bytes()` reads it."""
         native, buffer = self._native, TF_Buffer.newBuffer()
-        pointer, _held = protos.out_buffer(buffer, "the buffer")
-        checked(api().TF_GraphToGraphDef, native.pointer, pointer)
+        out = protos.OutBuffer(buffer, "the buffer")
+        checked(api().TF_GraphToGraphDef, native.pointer, out.pointer)
         return buffer
 
     # ---- Looking things up ----
@@ -143,10 +145,8 @@ class Graph(Uncopyable):
         call = ops.bind(ops.definition(op), inputs, {**(attrs or {}), **more_attrs}, existing)
         controls = [native.node(each) for each in as_short_list(control_inputs, "control_inputs")]
         placement = b"" if device is None else c_text(device, "the device")
-        with self._lock:
-            if name is not None and native.find(name):
-                raise ArgumentError(f"the graph already has an operation named {name!r}")
-            return self._add(native, op, call, name, placement, controls).operation()
+        add = partial(self._add, native, op, call, name, placement, controls)
+        return holding(self._lock, add).operation()
 
     def _add(
         self,
@@ -157,6 +157,8 @@ class Graph(Uncopyable):
         device: bytes,
         controls: list[Node],
     ) -> Node:
+        if name is not None and native.find(name):
+            raise ArgumentError(f"the graph already has an operation named {name!r}")
         needed = [control.name for control in controls]
 
         def struct(operand: ops.Operand) -> Any:
@@ -166,27 +168,21 @@ class Graph(Uncopyable):
             needed.append(source.node.name)
             return source.struct
 
-        inputs = [[*map(struct, it)] if isinstance(it, list) else struct(it) for it in call.inputs]
+        tensors = [struct(operand) for operand in call.operands()]
+        sizes = [len(each) if isinstance(each, list) else -1 for each in call.inputs]
         if name is None:
             name = op
             while native.find(name):
                 name = f"{op}_{next(self._numbers)}"
         native.open_ended.add_node(name, op, needed)
-
-        # Only TF_FinishOperation frees a description, so nothing may fail before it.
-        table = api()
-        description = table.TF_NewOperation(native.pointer, op.encode(), name.encode())
-        table.TF_SetDevice(description, device)
-        for each in inputs:
-            if isinstance(each, list):
-                table.TF_AddInputList(description, ffi.new("tfp_output[]", each), len(each))
-            else:
-                table.TF_AddInput(description, each)
-        for control in controls:
-            table.TF_AddControlInput(description, control.pointer)
-        for key, value in call.attrs.items():
-            checked(table.TF_SetAttrValueProto, description, key, value, len(value))
-        return Node(native, checked(table.TF_FinishOperation, description))
+        pointer = checked(
+            _add_node,
+            *(native.pointer, op.encode(), name.encode(), device),
+            *(tensors, sizes, len(sizes)),
+            *([control.pointer for control in controls], len(controls)),
+            *(call.packed_attrs(), len(call.attrs)),
+        )
+        return Node(native, pointer)
 
     def placeholder(self, dtype: Any, shape: Any = None, name: str | None = None) -> TF_Output:
         """Adds an input. None is an unknown dimension or, as the whole shape, an unknown rank."""

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy
 
 from tfptr import core, pointers
-from tfptr.binding import payload_of
 from tfptr.errors import ArgumentError
 from tfptr.framework import EagerTensor, TensorHandle
 from tfptr.pointers import BytePointer, Pointer
@@ -26,9 +25,9 @@ from tfptr.runtime import (
 from tfptr.tf.conversion import as_array, is_plain
 from tfptr.tf.dtypes import BY_CODE, STRING, DType, as_dtype
 from tfptr.tf.errors import UnsupportedError
-from tfptr.tf.library import api, checked, settle, text
-from tfptr.tf.owner import Owner
-from tfptr.tf.tensors import Request, discard, head, take_arrays
+from tfptr.tf.library import api, checked, perform, text
+from tfptr.tf.tensors import Request, head, take_arrays
+from tfptr.tf.uncopyable import Uncopyable
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -50,16 +49,16 @@ _POINTER_CLASSES: dict[str, Any] = {
 }
 
 _new_handle = without_gil("tfp_py_tf_new_handle")
+_take_handle, _delete_handle = lib.tfp_py_tf_take_handle, lib.tfp_py_tf_delete_handle
 
 
-class Handle(Owner, EagerTensor):
-    """Owns a TFE_TensorHandle, which it takes out of a `tfp_py_tf_handle`."""
+class Handle(core.Resource, Uncopyable, EagerTensor):
+    """Owns a TFE_TensorHandle, which it takes out of an array of `tfp_py_tf_handle`."""
 
-    _delete = lib.tfp_py_tf_delete_handle
-
-    def __init__(self, made: Any) -> None:
-        self.address, made.handle = made.handle, 0
-        self.type = BY_CODE[made.type]
+    def __init__(self, made: Any, index: int, parent: object = None) -> None:
+        core.Resource.__init__(self, _delete_handle, parent)
+        self.acquire(_take_handle, made, index)
+        self.type = BY_CODE[made[index].type]
 
     def _ask(self, function: Any, *arguments: int) -> Any:
         return checked(function, ffi.cast("void *", self.address), *arguments)
@@ -93,11 +92,10 @@ class Handle(Owner, EagerTensor):
             raise ArgumentError("strings cannot be viewed without a copy")
         results = ffi.new(_ONE_RESULT)
         try:
-            if outcome := lib.tfp_py_tf_read(self.address, results):
-                settle(outcome)
+            perform(0, lib.tfp_py_tf_read, self.address, results)
             [array] = take_arrays(results, not copy)
         except BaseException:
-            discard(results)
+            lib.tfp_py_tf_discard_results(results, 1)
             raise
         if not copy:
             array.flags.writeable = False
@@ -116,8 +114,7 @@ class Handle(Owner, EagerTensor):
         return f"{self.type.name}{list(self.shape)}"
 
 
-def wrap(made: Any, kind: Any = TensorHandle) -> Any:
-    handle = Handle(made)
+def wrap(handle: Handle, kind: Any = TensorHandle) -> Any:
     return core.own_object(core.blank(kind), handle, handle.address)
 
 
@@ -125,24 +122,27 @@ def from_array(kind: type[H], value: Any, dtype: Any, copy: object, allocator: o
     api()
     wanted = None if dtype is None else as_dtype(dtype)
     made = ffi.new("tfp_py_tf_handle *")
-    if as_flag(copy, "copy"):
-        size = _copy(*as_array(value, wanted, "the array"), allocator, made)
-        handle: H = wrap(made, kind)
-        lib.tfp_py_track(core.pin_of(handle).block, size)
-    else:
-        _share(value, wanted, allocator, made)
-        handle = wrap(made, kind)
-        payload_of(handle, Handle).collector = _Collector()
+    handle: H
+    try:
+        if as_flag(copy, "copy"):
+            size = _copy(*as_array(value, wanted, "the array"), allocator, made)
+            handle = wrap(Handle(made, 0), kind)
+            lib.tfp_py_track(core.pin_of(handle).block, size)
+        else:
+            _share(value, wanted, allocator, made)
+            handle = wrap(Handle(made, 0, _message_deliverer()), kind)
+    except BaseException:
+        lib.tfp_py_tf_discard_handles(made, 1)
+        raise
     return handle
 
 
-class _Collector:
-    """Outlives a shared Handle by a moment, to let go of its array on the thread that closed it."""
-
-    _collect = staticmethod(deliver_messages)
-
-    def __del__(self) -> None:
-        self._collect()
+def _message_deliverer() -> core.Memory:
+    """The parent of a Handle that shares an array. Deleting the handle posts the array's release to
+    the inbox; this goes just after, and delivers that on the thread that closed the handle."""
+    memory = core.Memory()
+    core.on_release(memory, core.Finalizer(deliver_messages))
+    return memory
 
 
 def from_pointer(
@@ -165,9 +165,7 @@ def from_pointer(
 def _copy(array: NDArray[Any], dtype: DType, allocator: object, made: Any) -> int:
     request = Request()
     request.add_array(array, dtype)
-    data, native = b"".join(request.parts), native_allocator(allocator)
-    if outcome := _new_handle(data, native, made):
-        settle(outcome, request.size, lambda: _new_handle(data, native, made))
+    perform(request.size, _new_handle, b"".join(request.parts), native_allocator(allocator), made)
     return request.size
 
 
@@ -195,7 +193,7 @@ def _share(value: Any, wanted: DType | None, allocator: object, made: Any) -> No
     if not array.flags.writeable:
         raise _cannot_share("it is read-only, and ops such as InplaceAdd write to their input")
     request = head(lib.TFP_PY_TF_COPY, dtype, array.shape, array.nbytes, address)
-    settle(core.lend(array, lib.tfp_py_tf_share, request, made))
+    perform(0, core.lend, array, lib.tfp_py_tf_share, request, made)
 
 
 def _cannot_share(reason: str) -> ArgumentError:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from _cffi_backend import load_library
 
-from tfptr.errors import ArgumentError, Error, NullPointerError
+from tfptr.core import Call, Resource
+from tfptr.errors import ArgumentError, NullPointerError
 from tfptr.runtime import encode_text, ffi, lib, reclaim, refusal, wrong_type
 from tfptr.tf.errors import Code, ForkError, LibraryNotFoundError, status_error
 
@@ -26,6 +28,8 @@ _ADVICE = (
 
 # With RTLD_GLOBAL a later `import tensorflow` crashes; without RTLD_NODELETE, unloading does.
 _FLAGS = os.RTLD_LAZY | os.RTLD_LOCAL | os.RTLD_NODELETE
+
+atexit.register(setattr, lib, "tfp_py_tf_exiting", True)
 
 
 def _find() -> str:
@@ -87,7 +91,7 @@ def is_available() -> bool:
 @cache
 def forbid_use_after_fork() -> None:
     """Call before anything that starts TensorFlow's thread pools, which are process-wide."""
-    os.register_at_fork(after_in_child=lambda: setattr(lib, "tfp_py_tf_forked", True))
+    os.register_at_fork(after_in_child=partial(setattr, lib, "tfp_py_tf_forked", True))
 
 
 def _fork_error() -> ForkError:
@@ -110,34 +114,51 @@ def c_text(value: object, what: str) -> bytes:
     return encode_text(value)
 
 
-def _take_error(status: Any) -> Error | None:
-    """Deletes a TF_Status, and returns what it reported."""
-    table = lib.tfp_py_tf
-    code = table.TF_GetCode(status)
-    message = text(table.TF_Message(status)) if code else ""
-    table.TF_DeleteStatus(status)
-    return status_error(Code(code), message) if code else None
+def owned(free: Callable[[Any], None], create: Callable[..., Any], *arguments: Any) -> Resource:
+    """The owner of what a C function creates. Its `address` is valid for as long as it lives."""
+    resource = Resource(free)
+    resource.address = Call(create, *arguments).result
+    return resource
+
+
+def new_status() -> Resource:
+    table = api()
+    return owned(table.TF_DeleteStatus, table.TF_NewStatus)
+
+
+def check(status: Resource) -> None:
+    """Raises what a TF_Status reports."""
+    table, pointer = lib.tfp_py_tf, ffi.cast("void *", status.address)
+    if code := table.TF_GetCode(pointer):
+        raise status_error(Code(code), text(table.TF_Message(pointer)))
 
 
 def checked(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls a function whose last parameter is a TF_Status, and raises what that reports."""
-    status = api().TF_NewStatus()
-    result = function(*arguments, status)
-    if not lib.tfp_py_tf.TF_GetCode(status):
-        lib.tfp_py_tf.TF_DeleteStatus(status)
-        return result
-    raise _take_error(status)  # type: ignore[misc]
+    """Calls a function whose last parameter is a TF_Status, and raises what that reports. Its
+    result must need no owner."""
+    status = new_status()
+    result = function(*arguments, status.address)
+    check(status)
+    return result
 
 
-def settle(outcome: int, size: int = 0, again: Callable[[], int] | None = None) -> None:
-    """Raises what a call of csrc/binding/tensorflow.h returned. If it was refused the `size` bytes
-    for its inputs, this first reclaims memory and makes the call `again`."""
+def perform(size: int, function: Callable[..., int], *arguments: Any) -> None:
+    """Makes a call of csrc/binding/tensorflow.h, and raises what that returns. If it is refused the
+    `size` bytes for its inputs, this reclaims memory and tries once more."""
+    status = Resource(lib.tfp_py_tf_delete_status)
+    if not (outcome := status.acquire(function, *arguments)):
+        return
+    if outcome < 0 and outcome != -lib.TFP_CLOSED and reclaim(-outcome, size):
+        outcome = status.acquire(function, *arguments)
     if outcome > 0:
-        raise _take_error(ffi.cast("void *", outcome))  # type: ignore[misc]
-    if outcome == -lib.TFP_CLOSED:
-        api()
-        raise NullPointerError("this session has been closed")
-    if outcome and again and reclaim(-outcome, size):
-        settle(again(), size)
+        check(status)
+    elif outcome == -lib.TFP_CLOSED:
+        raise closed_error()
     elif outcome:
         raise refusal(-outcome, size)
+
+
+def closed_error() -> ForkError | NullPointerError:
+    if lib.tfp_py_tf_forked:
+        return _fork_error()
+    return NullPointerError("this session has been closed")

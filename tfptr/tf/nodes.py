@@ -12,9 +12,9 @@ from tfptr.framework import GraphNode, TF_Operation, TF_Output
 from tfptr.runtime import address_of, ffi, lib, wrong_type
 from tfptr.tf.dtypes import BY_CODE, DType
 from tfptr.tf.errors import UnknownNameError, listing
-from tfptr.tf.library import api, c_text, checked, text
+from tfptr.tf.library import api, c_text, checked, owned, text
 from tfptr.tf.open_ended import OpenEnded
-from tfptr.tf.owner import Owner
+from tfptr.tf.uncopyable import Uncopyable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -29,14 +29,12 @@ class OutputOf(NamedTuple):
     number: int
 
 
-class NativeGraph(Owner):
+class NativeGraph(Uncopyable):
     """Owns a TF_Graph. Its nodes and sessions hold it."""
 
-    _delete = lib.tfp_py_tf_delete_graph
-
     def __init__(self) -> None:
-        self.pointer = api().TF_NewGraph()
-        self.address = address_of(self.pointer)
+        self._owner = owned(lib.tfp_py_tf_delete_graph, api().TF_NewGraph)
+        self.pointer = self._owner.address
         self.open_ended = OpenEnded()
 
     def nodes(self) -> Iterator[Node]:
@@ -141,4 +139,5 @@ class Endpoint:
         return tuple(size if size >= 0 else None for size in sizes)
 
     def output(self) -> TF_Output:
-        return scratch(TF_Output).oper(self.node.operation()).index(self.index)
+        output: TF_Output = scratch(TF_Output)
+        return output.oper(self.node.operation()).index(self.index)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from functools import cache
+from struct import pack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy
 
 from tfptr.errors import ArgumentError
-from tfptr.runtime import ffi
 from tfptr.tf import protos
 from tfptr.tf.attributes import attr_value
 from tfptr.tf.conversion import as_array, is_plain
 from tfptr.tf.dtypes import BY_CODE, DType
 from tfptr.tf.errors import InputError, NotFoundError, UnknownNameError, listing
-from tfptr.tf.library import api, c_text, checked
+from tfptr.tf.library import api, c_text, checked, owned
 from tfptr.tf.nodes import NativeGraph
 
 if TYPE_CHECKING:
@@ -37,6 +37,14 @@ class Call(NamedTuple):
     output_count: int
     gives_one: bool  # the op has a single output, which is not a list
 
+    def packed_attrs(self) -> bytes:
+        """As `tfp_py_tf_op` has them."""
+        return b"".join(key + pack("=xq", len(value)) + value for key, value in self.attrs.items())
+
+    def operands(self) -> list[Operand]:
+        """The inputs, with the items of each list in its place."""
+        return [one for each in self.inputs for one in (each if isinstance(each, list) else [each])]
+
 
 def definition(op: object) -> Any:
     """The OpDef of a registered op."""
@@ -58,9 +66,7 @@ def _definition(op: bytes) -> Any:
 
 @cache
 def _op_names() -> list[str]:
-    buffer = api().TF_GetAllOpList()
-    data = bytes(ffi.buffer(buffer.data, buffer.length))
-    api().TF_DeleteBuffer(buffer)
+    data = protos.bytes_in(owned(api().TF_DeleteBuffer, api().TF_GetAllOpList))
     return [op.name for op in protos.parse("OpList", data).op if not op.name.startswith("_")]
 
 

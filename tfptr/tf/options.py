@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import contextmanager
 from functools import lru_cache
 from math import ceil, isnan
 from numbers import Real
@@ -11,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from tfptr.errors import ArgumentError
 from tfptr.runtime import as_integer, native_allocator, wrong_type
 from tfptr.tf import protos
-from tfptr.tf.library import api, c_text, checked, forbid_use_after_fork
+from tfptr.tf.library import api, c_text, checked, forbid_use_after_fork, owned
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from tfptr.core import Resource
 
 _MAX_THREADS = 1024  # TensorFlow aborts when the system refuses it a thread
 _FOREVER = 10**9  # seconds; more would overflow TensorFlow's arithmetic
@@ -91,18 +90,14 @@ class Settings:
         )
         self.config: bytes = proto.SerializeToString()
 
-    @contextmanager
-    def native(self) -> Iterator[Any]:
+    def native(self) -> Resource:
         """A TF_SessionOptions."""
         forbid_use_after_fork()
         table = api()
-        options = table.TF_NewSessionOptions()
-        try:
-            table.TF_SetTarget(options, self.target)
-            checked(table.TF_SetConfig, options, self.config, len(self.config))
-            yield options
-        finally:
-            table.TF_DeleteSessionOptions(options)
+        options = owned(table.TF_DeleteSessionOptions, table.TF_NewSessionOptions)
+        table.TF_SetTarget(options.address, self.target)
+        checked(table.TF_SetConfig, options.address, self.config, len(self.config))
+        return options
 
 
 def _check_counts(config: Any) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from contextlib import suppress
 from functools import partial
 from time import monotonic, sleep
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from numpy import ndarray
 
 from tfptr.binding import payload_of
+from tfptr.core import Call, Resource
 from tfptr.framework import TensorHandle
 from tfptr.runtime import ffi, lib, native_allocator, without_gil
 from tfptr.tf import protos
@@ -18,10 +18,10 @@ from tfptr.tf.conversion import as_array
 from tfptr.tf.dtypes import STRING, DType
 from tfptr.tf.errors import DeadlineExceededError, InputError, UnsupportedError
 from tfptr.tf.handles import Handle
-from tfptr.tf.library import api, settle
+from tfptr.tf.library import api, check, closed_error, new_status, perform
 from tfptr.tf.options import as_timeout, run_options
-from tfptr.tf.tensors import INLINE_BYTES, Request, Shape, discard, shape_text, take_arrays
-from tfptr.tf.waiting import Outbox, in_background, interruptibly, resume
+from tfptr.tf.tensors import INLINE_BYTES, Request, Shape, shape_text, take_arrays
+from tfptr.tf.waiting import Outbox, interruptibly, resume
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -38,26 +38,26 @@ _MAX_KNOWN_SHAPES = 512
 
 _run = without_gil("tfp_py_tf_run")
 _close = without_gil("tfp_py_tf_close")
+_drop = without_gil("tfp_py_tf_drop_session")
+_delete_status, _discard = lib.tfp_py_tf_delete_status, lib.tfp_py_tf_discard_results
 _new, _NULL = ffi.new, ffi.NULL
 
 
 class NativeSession:
     """Owns a TF_Session."""
 
-    _is_finalizing = staticmethod(sys.is_finalizing)
-
-    def __init__(self, session: Any, graph: NativeGraph, settings: Settings) -> None:
-        self.pointer = ffi.new("tfp_py_tf_session *", (session, lib.TFP_PY_TF_USER))
+    def __init__(self, graph: NativeGraph, settings: Settings) -> None:
+        state = lib.TFP_PY_TF_USER | (lib.TFP_PY_TF_REMOTE if settings.target else 0)
+        self.pointer = ffi.new("tfp_py_tf_session *", (_NULL, state))
         self.graph, self.settings = graph, settings
+        self._owner = Resource(_drop, graph)
+        self._owner.address = self.pointer
 
-    def __del__(self) -> None:
-        if self._is_finalizing() or lib.tfp_py_tf_forked or self.is_closed():
-            return
-        if self.settings.target:
-            with suppress(RuntimeError):  # no thread can start at exit
-                in_background(partial(_close, self.pointer, True))
-        else:
-            _close(self.pointer, True)
+    def open(self, create: Callable[..., Any], *arguments: Any) -> None:
+        """Takes the session that the C function `create(*arguments, status)` returns."""
+        status = new_status()
+        self.pointer.session = Call(create, *arguments, status.address).result
+        check(status)
 
     def is_closed(self) -> bool:
         return bool(lib.tfp_py_tf_state(self.pointer) & lib.TFP_PY_TF_CLOSED)
@@ -170,6 +170,7 @@ class Plan:
         )
         counts = len(ports), len(fetches), len(targets)
         self._pointer = ffi.new("tfp_py_tf_plan *", (session.pointer, *self._arrays, *counts))
+        self._result_count = len(fetches)
         self._results_type = ffi.typeof(f"tfp_py_tf_result[{len(fetches)}]")
 
         settings = session.settings
@@ -199,15 +200,16 @@ class Plan:
         if not self._plain:
             return self.run(values)
         results, options = _new(self._results_type), self._options.pointer
+        status, request = Resource(_delete_status), b"".join(parts)
         try:
-            outcome = _run(self._pointer, b"".join(parts), _NULL, options, _NULL, results)
+            outcome = status.acquire(_run, self._pointer, request, _NULL, options, _NULL, results)
             if not outcome:
                 return take_arrays(results)
-            if outcome > 0:
-                settle(outcome)
         except BaseException:
-            discard(results)
+            _discard(results, self._result_count)
             raise
+        if outcome > 0:
+            check(status)
         return self.run(values)  # nothing has run; this reclaims memory, or explains
 
     def run(
@@ -225,13 +227,14 @@ class Plan:
         if timeout is not None or options is not None:
             buffer = run_options(self._in_calling_thread, timeout, options)
         default = self._session.settings.allocator if allocator is None else None
-        source = held = default or native_allocator(allocator)
-        out, pin = (_NULL, None) if metadata is None else protos.out_buffer(metadata, "metadata")
-        request.held += buffer, held, pin
-        arguments = b"".join(request.parts), source, buffer.pointer, out
+        source = default or native_allocator(allocator)
+        out = None if metadata is None else protos.OutBuffer(metadata, "metadata")
+        request.held += buffer, out
+        arguments = b"".join(request.parts), source, buffer.pointer, out.pointer if out else _NULL
         arrays: list[NDArray[Any]] = []
         if not self._has_work:
-            settle(-lib.TFP_CLOSED if self._session.is_closed() or lib.tfp_py_tf_forked else 0)
+            if self._session.is_closed() or lib.tfp_py_tf_forked:
+                raise closed_error()
         elif self._open_ended:
             work = partial(self._invoke, request, arguments)
             arrays = self._session.wait_for(work, timeout, self._abandoned)
@@ -245,9 +248,8 @@ class Plan:
     def _invoke(self, request: Request, arguments: tuple[Any, ...]) -> list[NDArray[Any]]:
         results = _new(self._results_type)
         try:
-            if outcome := _run(self._pointer, *arguments, results):
-                settle(outcome, request.size, partial(_run, self._pointer, *arguments, results))
+            perform(request.size, _run, self._pointer, *arguments, results)
             return take_arrays(results)
         except BaseException:
-            discard(results)
+            _discard(results, self._result_count)
             raise

@@ -15,6 +15,7 @@ from tfptr.framework import TF_Buffer
 from tfptr.pointers import Pointer, buffer_of
 from tfptr.runtime import ffi, wrong_type
 from tfptr.tf.errors import LibraryNotFoundError
+from tfptr.tf.library import api, owned
 
 MAX_BYTES = 2**31 - 1
 
@@ -129,26 +130,30 @@ class InBuffer:
         self.pointer = ffi.new("tfp_buffer *", (self._data, len(data)))
 
 
-def out_buffer(buffer: object, what: str) -> tuple[Any, object]:
-    """An empty TF_Buffer as the pointer that TensorFlow fills, and what to hold meanwhile."""
-    if not isinstance(buffer, TF_Buffer):
-        raise wrong_type(what, "an empty TF_Buffer", buffer)
-    memory = core.view(buffer, 0, buffer.sizeof(), True)
-    pointer = ffi.cast("tfp_buffer *", memory.address)
-    if pointer.data or pointer.length or pointer.data_deallocator:
-        raise ArgumentError(f"{what} must be an empty TF_Buffer; make a new one for each use")
-    return pointer, memory
+class OutBuffer:
+    """An empty TF_Buffer as the pointer that TensorFlow fills. This pins it meanwhile."""
+
+    __slots__ = ("_view", "pointer")
+
+    def __init__(self, buffer: object, what: str) -> None:
+        if not isinstance(buffer, TF_Buffer):
+            raise wrong_type(what, "an empty TF_Buffer", buffer)
+        self._view = core.view(buffer, 0, buffer.sizeof(), True)
+        pointer = self.pointer = ffi.cast("tfp_buffer *", self._view.address)
+        if pointer.data or pointer.length or pointer.data_deallocator:
+            raise ArgumentError(f"{what} must be an empty TF_Buffer; make a new one for each use")
 
 
 def received(fill: Any) -> bytes:
     """The bytes that `fill(pointer)` has TensorFlow put in a buffer."""
-    buffer = ffi.new("tfp_buffer *")
-    try:
-        fill(buffer)
-        return bytes(ffi.buffer(buffer.data, buffer.length))
-    finally:
-        if buffer.data_deallocator:
-            buffer.data_deallocator(buffer.data, buffer.length)
+    buffer = owned(api().TF_DeleteBuffer, api().TF_NewBuffer)
+    fill(buffer.address)
+    return bytes_in(buffer)
+
+
+def bytes_in(buffer: core.Resource) -> bytes:
+    """A copy of the data in a TF_Buffer that TensorFlow has made."""
+    return bytes(ffi.buffer(buffer.address.data, buffer.address.length))
 
 
 def shape_of(proto: Any) -> tuple[int | None, ...] | None:

@@ -10,12 +10,12 @@ from tfptr.tf import protos
 from tfptr.tf.conversion import as_short_list
 from tfptr.tf.errors import ModelNotFoundError, NotFoundError, UnknownNameError, listing
 from tfptr.tf.graph import Graph
-from tfptr.tf.library import api, c_text, checked
+from tfptr.tf.library import api, c_text
 from tfptr.tf.options import Settings
-from tfptr.tf.owner import Uncopyable
 from tfptr.tf.plans import NativeSession
 from tfptr.tf.session import Session
 from tfptr.tf.signatures import Signature, Signatures
+from tfptr.tf.uncopyable import Uncopyable
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -81,13 +81,13 @@ def load_saved_model(
     names = tags.split(",") if isinstance(tags, str) else as_short_list(tags, "the tags")
     texts = [ffi.new("char[]", c_text(name, "a tag")) for name in names]
     graph = Graph()
-    native, loaded = graph._native, []
+    native = graph._native
+    session = NativeSession(native, settings)
 
     def load(out: Any) -> None:
-        with settings.native() as options:
-            arguments = options, ffi.NULL, os.fsencode(folder), texts, len(texts), native.pointer
-            session = checked(api().TF_LoadSessionFromSavedModel, *arguments, out)
-        loaded.append(NativeSession(session, native, settings))
+        options = settings.native()
+        arguments = options.address, ffi.NULL, os.fsencode(folder), texts, len(texts)
+        session.open(api().TF_LoadSessionFromSavedModel, *arguments, native.pointer, out)
 
     try:
         meta_graph = protos.parse("MetaGraphDef", protos.received(load))
@@ -96,11 +96,11 @@ def load_saved_model(
         raise
     native.open_ended.add_graph_def(meta_graph.graph_def)
     signatures = [
-        Signature(loaded[0], entry.key, entry.value)
+        Signature(session, entry.key, entry.value)
         for entry in meta_graph.signature_def
         if entry.key not in _NOT_CALLABLE
     ]
-    return SavedModel(object.__new__(Session)._take(loaded[0], graph), Signatures(signatures))
+    return SavedModel(object.__new__(Session)._take(session, graph), Signatures(signatures))
 
 
 def _holds_model(folder: str) -> bool:

@@ -19,11 +19,11 @@ from tfptr.framework import (
 )
 from tfptr.runtime import as_flag, ffi, without_gil, wrong_type
 from tfptr.tf.graph import Graph
-from tfptr.tf.library import api, checked, settle, text
+from tfptr.tf.library import api, checked, perform, text
 from tfptr.tf.nodes import OutputOf
 from tfptr.tf.options import Settings, as_timeout
-from tfptr.tf.owner import Uncopyable
 from tfptr.tf.plans import NativeSession, Plan, Port
+from tfptr.tf.uncopyable import Uncopyable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -74,10 +74,9 @@ class Session(Uncopyable):
         )
         if not isinstance(graph, Graph):
             raise wrong_type("the graph", "a Graph", graph)
-        native = graph._native
-        with settings.native() as options:
-            session = checked(api().TF_NewSession, native.pointer, options)
-        self._take(NativeSession(session, native, settings), graph)
+        native, options = NativeSession(graph._native, settings), settings.native()
+        native.open(api().TF_NewSession, native.graph.pointer, options.address)
+        self._take(native, graph)
 
     def _take(self, native: NativeSession, graph: Graph) -> Self:
         self._native, self.graph = native, graph
@@ -183,7 +182,7 @@ class Session(Uncopyable):
 def _describe_devices(session: NativeSession) -> list[tuple[str, str, int]]:
     table, out = api(), ffi.new("void **")
     try:
-        settle(_list_devices(session.pointer, out))
+        perform(0, _list_devices, session.pointer, out)
         return [
             (
                 text(checked(table.TF_DeviceListName, out[0], index)),

@@ -11,9 +11,9 @@ from tfptr.tf import protos
 from tfptr.tf.dtypes import BY_CODE
 from tfptr.tf.eager import execute
 from tfptr.tf.errors import InputError, UnknownNameError, UnsupportedError, listing
-from tfptr.tf.owner import Uncopyable
 from tfptr.tf.plans import NativeSession, Plan, Port
 from tfptr.tf.tensors import Shape, shape_text
+from tfptr.tf.uncopyable import Uncopyable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy
 from numpy import ndarray
 
-from tfptr.core import Memory, new_view
+from tfptr.core import Memory, Resource, new_view
 from tfptr.runtime import ffi, lib
 from tfptr.tf.conversion import contiguous
 from tfptr.tf.dtypes import BY_CODE, STRING, DType
 from tfptr.tf.errors import UnsupportedError
-from tfptr.tf.owner import Owner
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -63,23 +62,17 @@ class Request:
             self.parts.append(head(lib.TFP_PY_TF_COPY, dtype, array.shape, size, array.ctypes.data))
 
 
-class _Tensor(Owner):
-    """Owns a TF_Tensor, which it takes out of a result, for the arrays over its bytes."""
-
-    _delete = lib.tfp_py_tf_delete_tensor
-
-    def __init__(self, result: Any) -> None:
-        self.address, result.tensor = result.tensor, 0
-
-
 def take_arrays(results: Any, view: bool = False) -> list[NDArray[Any]]:
-    """Writable arrays that nothing else can reach. With `view`, a shared one is not copied."""
+    """Writable arrays that nothing else can reach. With `view`, a shared one is not copied.
+
+    If this raises, give `results` to `tfp_py_tf_discard_results`.
+    """
     buffer, arrays = ffi.buffer(results), []
     for offset in range(0, len(buffer), RESULT_SIZE):
         fields = _read_result(buffer, offset)
         try:
             if fields[2]:
-                array = _take_large(results[offset // RESULT_SIZE], view)
+                array = _take_large(results, offset // RESULT_SIZE, view)
             else:
                 shape, dtype = fields[3 : 3 + fields[1]], BY_CODE[fields[0]].numpy
                 array = ndarray(shape, dtype, buffer, offset + _DATA_OFFSET)
@@ -89,14 +82,9 @@ def take_arrays(results: Any, view: bool = False) -> list[NDArray[Any]]:
     return arrays
 
 
-def discard(results: Any) -> None:
-    """Deletes the tensors that `take_arrays` has not taken."""
-    for result in results:
-        _Tensor(result)
-
-
-def _take_large(result: Any, view: bool) -> NDArray[Any]:
-    owner: Any = _Tensor(result)
+def _take_large(results: Any, index: int, view: bool) -> NDArray[Any]:
+    result, owner = results[index], Resource(lib.tfp_py_tf_delete_tensor)
+    owner.acquire(lib.tfp_py_tf_take_tensor, results, index)
     dtype, rank = BY_CODE[result.type], result.rank
     if rank <= _DIMS_IN_RESULT:
         shape = ffi.unpack(result.dims, rank)

@@ -15,6 +15,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from tfptr.core import Resource
 from tfptr.tf.errors import Code, status_error
 
 if TYPE_CHECKING:
@@ -29,19 +30,20 @@ _SIGNAL_CHECK_SECONDS = 0.1
 # There, what a thread made is freed only when that thread runs or has ended, so none is kept idle.
 _FREE_THREADED = "t" in sys.abiflags
 
+_STOP = 1
+
 _idle: list[_StandIn] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
-class _StandIn:
+class _StandIn(Resource):
     """A daemon thread. It ends once this object has gone and its work is done."""
 
     def __init__(self) -> None:
         self._inbox: SimpleQueue[Any] = SimpleQueue()
+        super().__init__(self._inbox.put)
+        self.address = _STOP  # so going puts this in the inbox
         start_new_thread(_serve, (self._inbox,))  # an interrupt can break Thread.start
-
-    def __del__(self) -> None:
-        self._inbox.put(None)
 
     def submit(self, work: Callable[[], object]) -> Outbox:
         outbox: Outbox = SimpleQueue()
@@ -50,7 +52,7 @@ class _StandIn:
 
 
 def _serve(inbox: SimpleQueue[Any]) -> None:
-    while job := inbox.get():
+    while (job := inbox.get()) != _STOP:
         outbox = job.pop()
         outbox.put(_attempt(job))
         del outbox
@@ -74,8 +76,16 @@ def _receive(outbox: Outbox, limit: float | None) -> list[Any]:
                 raise status_error(Code.DEADLINE_EXCEEDED, "no answer came in time") from None
 
 
-def in_background(work: Callable[[], object]) -> None:
-    _StandIn().submit(work)
+def holding(lock: threading.RLock, work: Callable[[], T]) -> T:
+    """`work()` under a lock. From Python 3.14 on, an interrupt can make `with` keep one."""
+    try:
+        lock.acquire()
+        return work()
+    finally:
+        try:
+            lock.release()
+        except RuntimeError:  # the wait for it was interrupted
+            pass
 
 
 def interruptibly(
