@@ -26,7 +26,7 @@ NATIVE = "tfptr._native"
 
 # The core's files become one module, so that their calls to each other are C calls. They run in this
 # order.
-CORE_FILES = """interrupts memory share table links layout views pointer access allocation adoption
+CORE_FILES = """interrupts memory share table links layout views numpy_api pointer access allocation adoption
     numbers scope arena vector callbacks inbox cycles exit""".split()
 COMPILED = {
     "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
@@ -124,7 +124,7 @@ def is_for_type_checkers(node: ast.AST) -> bool:
 
 
 def write_compiled(name: str, folder: Path) -> Path:
-    """Includes each file with its line numbers kept, for tracebacks and coverage."""
+    """Includes each file with its line numbers kept, for errors and coverage."""
     module = ["from __future__ import annotations", "from c_api cimport *"]
     imported: set[str] = set()
     for file in COMPILED[name]:
@@ -145,14 +145,17 @@ def write_compiled(name: str, folder: Path) -> Path:
     module.insert(2, f"cdef object {', '.join(sorted(imported - {'Any', 'TYPE_CHECKING'}))}")
     (folder / "module.pyx").write_text("\n".join(module) + "\n", encoding="utf-8")
     directives = ",".join(f"{key}={value}" for key, value in DIRECTIVES.items())
+    if name == "tfptr.core._compiled":  # it has no negative index
+        directives += ",wraparound=False"
     options = ["--module-name", name, "-I", str(CORE), "-X", directives]
     subprocess.run([sys.executable, "-m", "cython", *options, "module.pyx"], cwd=folder, check=True)
-    # Cython caches a traceback's entries by line number alone, which mixes up the included files.
-    output, key = folder / "module.c", "c_line ? -c_line : py_line"
-    code = output.read_text(encoding="utf-8")
-    output.write_text(
-        code.replace(key, "py_line ^ (int)((uintptr_t)funcname << 10)"), encoding="utf-8"
-    )
+    # Like any extension's, its frames stay out of tracebacks. That halves the code to compile, and
+    # Cython would mix up the included files in them.
+    output = folder / "module.c"
+    code = output.read_text(encoding="utf-8").replace('__Pyx_AddTraceback("', 'NO_TRACEBACK("')
+    # In a file of this size the compiler runs out of patience, and ignores a plain `inline`.
+    code = re.sub(r"CYTHON_INLINE(?= [^(\n]*__pyx_f_)", "inline __attribute__((always_inline))", code)
+    output.write_text(code, encoding="utf-8")
     return output
 
 
@@ -176,7 +179,7 @@ class BuildExtension(build_ext):
             "-O2",
             "-g0",
             "-pthread",
-            "-fno-semantic-interposition",
+            "-fno-semantic-interposition", "-fno-plt",
             *extra_flags,
         ]
         ext.extra_link_args = ["-pthread", "-Wl,-Bsymbolic", *extra_flags]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tfptr import pointers
 from tfptr.batching import CancelledError, DeadlineExceededError, OutOfRangeError, PaddingFIFOQueue
 from tfptr.binding import Field, FunctionPointer, Pair, PairVector, PointerVector, Struct
-from tfptr.core import Arena, PointerScope, unscoped
+from tfptr.core import Arena, PointerScope, numpy_allocator, unscoped
 from tfptr.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -53,7 +53,7 @@ from tfptr.pointers import (
     SizeTPointer,
     blank_pointer,
 )
-from tfptr.runtime import Stats, configure, numpy_allocator, stats
+from tfptr.runtime import Stats, configure, stats
 from tfptr.tracing import TRACEMALLOC_DOMAIN, Trace, trace
 
 __version__ = "0.1.0"

@@ -3,6 +3,8 @@
 #include "../memory/block.h"
 #include "interpreter.h"
 
+#include <stdlib.h>
+
 static tfp_block *block_at(intptr_t key) {
     return tfp_block_of((void *)key);
 }
@@ -14,27 +16,27 @@ static intptr_t key_of_new(tfp_block *block, void *key, size_t size) {
     return (intptr_t)key;
 }
 
-static unsigned request_flags(int64_t request) {
-    return (unsigned)(request & (TFP_ZEROED | TFP_UNCOUNTED)) | TFP_ALIGNED | TFP_NO_RECLAIM;
+static inline intptr_t new_block(int64_t request, tfp_allocator *allocator, size_t alignment) {
+    size_t size = (size_t)request & (TFP_PY_UNINITIALIZED - 1);
+    unsigned flags = (request & TFP_PY_UNINITIALIZED ? 0 : TFP_ZEROED) |
+                     (request & TFP_PY_UNCOUNTED ? TFP_UNCOUNTED : 0) | TFP_ALIGNED |
+                     TFP_NO_RECLAIM;
+    tfp_block *block;
+    void *gil = tfp_py_gil_drop((flags & TFP_ZEROED) && size >= TFP_PY_LONG_JOB);
+    tfp_status status = allocator ? tfp__block_new_from(allocator, alignment, size, flags, &block)
+                                  : tfp_block_new(size, flags, &block);
+    tfp_py_gil_take(gil);
+    if (status)
+        return -(intptr_t)status;
+    return key_of_new(block, allocator ? block + 1 : tfp_block_data(block), size);
 }
 
 intptr_t tfp_py_new(int64_t request) {
-    size_t size = (size_t)request >> TFP_PY_FLAG_BITS;
-    tfp_block *block;
-    void *gil = tfp_py_gil_drop((request & TFP_ZEROED) && size >= TFP_PY_LONG_JOB);
-    tfp_status status = tfp_block_new(size, request_flags(request), &block);
-    tfp_py_gil_take(gil);
-    return status ? -(intptr_t)status : key_of_new(block, tfp_block_data(block), size);
+    return new_block(request, NULL, 64);
 }
 
 intptr_t tfp_py_new_from(int64_t request, tfp_allocator *allocator, size_t alignment) {
-    size_t size = (size_t)request >> TFP_PY_FLAG_BITS;
-    tfp_block *block;
-    void *gil = tfp_py_gil_drop((request & TFP_ZEROED) && size >= TFP_PY_LONG_JOB);
-    tfp_status status =
-        tfp__block_new_from(allocator, alignment, size, request_flags(request), &block);
-    tfp_py_gil_take(gil);
-    return status ? -(intptr_t)status : key_of_new(block, block + 1, size);
+    return new_block(request, allocator, alignment);
 }
 
 static void call_free_function(void *data, size_t size, void *function) {
@@ -91,9 +93,22 @@ void tfp_py_disown(intptr_t key) {
     }
 }
 
+static bool buffers_call_foreign_code(const tfp__extension *extension) {
+    const tfp_buffer *buffers = extension->data;
+    for (size_t i = 0; i < extension->size / sizeof *buffers; i++) {
+        if (buffers[i].data_deallocator && buffers[i].data_deallocator != tfp_buffer_free_data)
+            return true;
+    }
+    return false;
+}
+
 static bool releases_slowly(const tfp__extension *extension) {
-    return extension->deallocator == call_free_function ||
-           (extension->size >= TFP_PY_LONG_JOB && !tfp__worker_has_room());
+    if (extension->deallocator == buffers_finalize)
+        return buffers_call_foreign_code(extension);
+    if (extension->deallocator == call_free_function)
+        return (uintptr_t)extension->context != (uintptr_t)free ||
+               extension->size >= TFP_PY_LONG_JOB;
+    return extension->size >= TFP_PY_LONG_JOB && !tfp__worker_has_room();
 }
 
 void tfp_py_drop(intptr_t key) {

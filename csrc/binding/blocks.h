@@ -10,9 +10,10 @@
 
 /* cdef: begin */
 
-/* `request` is the size, shifted left by this, plus TFP_ZEROED and TFP_UNCOUNTED: cffi passes one
- * argument in half the time of two. The key is the address of the bytes, 64-byte aligned. */
-enum { TFP_PY_FLAG_BITS = 4 };
+/* `request` is the size plus any of these: cffi passes one argument in half the time of two. The
+ * key is the address of the bytes, 64-byte aligned. */
+#define TFP_PY_UNINITIALIZED 0x1000000000000000
+#define TFP_PY_UNCOUNTED 0x2000000000000000
 intptr_t tfp_py_new(int64_t request);
 
 intptr_t tfp_py_new_from(int64_t request, tfp_allocator *allocator, size_t alignment);

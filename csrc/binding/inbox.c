@@ -154,9 +154,14 @@ void tfp_py_threads_resume(void) {
     tfp__unlock(&inbox.lock.mutex);
 }
 
-void tfp_py_threads_stop(void) {
-    tfp_py_threads_pause();
-    tfp_py_threads_resume();
+void tfp_py_set_background(bool enabled) {
+    void *gil = tfp_py_gil_drop(!enabled);
+    tfp_set_background(enabled);
+    tfp_py_gil_take(gil);
+    if (!enabled) {
+        tfp_py_threads_pause();
+        tfp_py_threads_resume();
+    }
 }
 
 void tfp_py_threads_close(void) {

@@ -46,8 +46,8 @@ void tfp_py_threads_help(void);
 /* Lets them finish, and keeps them stopped until the matching resume. */
 void tfp_py_threads_pause(void);
 void tfp_py_threads_resume(void);
-/* A pause and its resume. */
-void tfp_py_threads_stop(void);
+/* tfp_set_background. */
+void tfp_py_set_background(bool enabled);
 /* After this no thread is sent into Python. */
 void tfp_py_threads_close(void);
 

@@ -52,7 +52,3 @@ uintptr_t tfp_py_numpy_handler(void) {
     } handler = {"tfptr", 1, NULL, array_malloc, array_calloc, array_realloc, array_free};
     return (uintptr_t)&handler;
 }
-
-const char *tfp_py_numpy_capsule_name(void) {
-    return "mem_handler";
-}

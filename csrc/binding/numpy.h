@@ -9,9 +9,6 @@
 /* The address of a PyDataMem_Handler, version 1, that lives for ever. */
 uintptr_t tfp_py_numpy_handler(void);
 
-/* What NumPy wants its capsule to be called. The text must outlive every array. */
-const char *tfp_py_numpy_capsule_name(void);
-
 /* cdef: end */
 
 #endif

@@ -2,9 +2,10 @@
 
 from tfptr.binding.fields import Access, Field, PointerAccess
 from tfptr.binding.functions import Code, FunctionPointer, code_of
-from tfptr.binding.opaque import Opaque, payload_of, unowned_object
+from tfptr.binding.opaque import Opaque, unowned_object
 from tfptr.binding.structs import Pair, Struct
 from tfptr.binding.vectors import PairVector, PointerVector, copy_of_pairs
+from tfptr.core import payload_of
 
 __all__ = [
     "Access",

@@ -208,5 +208,5 @@ def _callback(signature: Any, function: Callable[..., Any]) -> Any:
         None if is_void else ffi.new(new_pointer_type(result))[0],
     )
     return ffi.callback(
-        new_function_type(parameters, result, signature.ellipsis, signature.abi), callback.call
+        new_function_type(parameters, result, signature.ellipsis, signature.abi), callback
     )

@@ -6,8 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tfptr import core
-from tfptr.binding.opaque import real_memory
-from tfptr.core import BASE_LAYOUT, STALE, Storage
+from tfptr.core import BASE_LAYOUT, STALE, Storage, payload_of
 from tfptr.errors import ArgumentTypeError, NullPointerError
 from tfptr.pointers import Pointer, byte_layout
 from tfptr.runtime import WORD_SIZE, as_count, ffi, wrong_type
@@ -40,7 +39,7 @@ class Vector(Pointer, layout=BASE_LAYOUT):
             raise
 
     def _storage(self) -> Storage:
-        storage: Storage = real_memory(self, Storage).payload
+        storage = payload_of(self, Storage)
         if storage.element_size != self._element_size:
             raise ArgumentTypeError(
                 f"this {type(self).__name__} is a cast of another kind of vector"

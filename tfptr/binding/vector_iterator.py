@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from tfptr import core
-from tfptr.binding.opaque import payload_of
-from tfptr.core import STALE
+from tfptr.core import STALE, payload_of
 from tfptr.errors import ArgumentError, BoundsError, NullPointerError
 from tfptr.pointers import Pointer, byte_layout
 from tfptr.runtime import WORD_SIZE, ffi

@@ -37,6 +37,7 @@ from tfptr.core.pointer import (
     memory_at_position,
     null_error,
     pointer_to,
+    position_address,
     reach,
     reach_in,
     share_in,
@@ -161,7 +162,7 @@ def scatter(target: Pointer, indices: Any, source: Pointer) -> None:
     if step == 1 or count < 2:
         write_from(target, times(first, size), from_memory, origin, count * size)
         return
-    reach_in(target, share, times(indices[-1], size), size, True, cython.address(to))
+    reach_in(target, share, times(indices[count - 1], size), size, True, cython.address(to))
     memory = reach_in(target, share, times(first, size), size, True, cython.address(to))
     dropped = []  # kept to the end, so that no deallocator finds the work half done
     for first in range(count):
@@ -300,9 +301,10 @@ def link_for_storing(target: Any, expected: Any, address: cython.pointer[i64]) -
     if not pointer._address:
         return None
     share = share_in(pointer)
-    memory_at_position(pointer, share, address)
     link = checked_link(pointer, share)
-    if not link.start <= address[0] <= link.end:  # nothing is known of that part of foreign memory
+    address[0] = position_address(pointer)
+    if not link.start <= address[0] <= link.end:  # allowed only where foreign memory is unknown
+        memory_at_position(pointer, share, address)
         link = same_extent(FIXED, link, link.memory, link.parent)
         link.start = link.end = address[0]
     return link

@@ -10,7 +10,16 @@ import cython
 
 from tfptr.core.access import copy
 from tfptr.core.allocation import announce, owning_share, tell_tracers
-from tfptr.core.c_api import Dynamic, i64, times
+from tfptr.core.c_api import (
+    Borrowed,
+    Dynamic,
+    atomic_add,
+    call_one,
+    i64,
+    layout_in,
+    nearest_i64,
+    times,
+)
 from tfptr.core.interrupts import is_interrupt, struck_on_entry
 from tfptr.core.layout import Layout, as_i64
 from tfptr.core.links import CData, links_in_c, links_of, move_links
@@ -46,6 +55,7 @@ from tfptr.core.share import (
     free_later,
     is_counted,
     is_unclaimed,
+    members_ended,
     memory_of,
     name_owner,
     new_share,
@@ -56,7 +66,7 @@ from tfptr.core.share import (
     whole_of,
 )
 from tfptr.core.table import new_links
-from tfptr.errors import ArgumentError
+from tfptr.errors import ArgumentError, ArgumentTypeError
 from tfptr.runtime import MAX_SIZE, ffi, lib
 
 c_adopt = cython.declare(Dynamic, lib.tfp_py_adopt)
@@ -65,8 +75,6 @@ c_call_deallocator = cython.declare(Dynamic, lib.tfp_py_call_deallocator)
 libc_free = cython.declare(Dynamic, lib.tfp_py_libc_free())
 type_of = cython.declare(Dynamic, ffi.typeof)
 pointer_type_seen = cython.declare(Dynamic, None)
-
-PYTHON_FUNCTIONS = cython.declare(tuple, (FunctionType, MethodType))
 
 # By id, each C function that has been found fit to be a deallocator: its address, and itself.
 library_functions = cython.declare(dict, {})
@@ -176,19 +184,20 @@ def open_memory(pointer: Pointer, share: Share) -> Memory:
     return memory
 
 
+def payload_of(pointer: Pointer, kind: Any) -> Any:
+    """The Python side of an opaque object. A cast of other bytes cannot pass for one."""
+    share = share_in(pointer)
+    payload = open_memory(pointer, share).payload
+    if not isinstance(payload, kind) or position_address(pointer) != share.start:
+        raise ArgumentTypeError(
+            f"this is only a cast of other bytes, not a real {type(pointer).__name__}"
+        )
+    return payload
+
+
 def pin_of(pointer: Pointer) -> Memory:
     """The pointer's Memory. Raises if it is null."""
     return open_memory(pointer, share_in(pointer))
-
-
-@cython.cfunc
-@cython.inline
-def counted_memory(start: i64, size: i64, function: Any) -> Memory:
-    """Its block counts `size` bytes, and calls the C function at `function` unless that is 0."""
-    key = c_adopt(start, size, function)
-    memory = new_memory(key if key > 0 else obtain(size, c_adopt, (start, size, function)), None)
-    note_deallocator(memory)
-    return memory
 
 
 @cython.ccall
@@ -203,44 +212,51 @@ def take_address(
 ) -> Pointer:
     """An owner of `size` bytes. `deallocator` is a C function's address, or a finalizer."""
     pointer = blank(cls)
-    start: i64 = as_i64(address, "the address")
-    end: i64 = checked_end(start, as_i64(size, "the size"))
-    is_c: cython.bint = type(deallocator) is int
-    memory = counted_memory(start, end - start, deallocator if is_c else 0)
-    if not is_c:
+    start: i64 = nearest_i64(address)
+    end: i64 = checked_end(start, nearest_i64(size))
+    arguments = (address, size, deallocator if type(deallocator) is int else 0)
+    memory = new_memory(obtain(size, c_adopt, arguments), None if is_bare(source) else source)
+    note_deallocator(memory)
+    if type(deallocator) is not int:
         on_release(memory, deallocator)
-    if not is_bare(source):
-        memory.parent = source
     if in_background or memory.parent is not None:
         cleanup_of(memory).in_background = in_background
     if links_in_c.pages:
         move_links(links_in_c, memory, start, end)
     share = owning_share(memory, start, end - start, True)
     share.is_sized = is_sized
-    bind(pointer, share, start, (end - start) // pointer._layout.size)
+    bind(pointer, share, start, cython.cdiv(end - start, pointer._layout.size))
     announce(pointer, share)
     return pointer
 
 
 @cython.cfunc
+@cython.inline
 def adopt_usual(cls: Any, address: Any, count: Any, deallocator: Any) -> Pointer | None:
     """For a plain address, and a Python function or a C function that has been checked before."""
     global pointer_type_seen
     if type(address) is CData:
-        if type_of(address) is not pointer_type_seen:
+        if call_one(type_of, address) is not pointer_type_seen:
             if type_of(address).kind != "pointer":
                 return None
             pointer_type_seen = type_of(address)
-        address = c_address(address)
-    if type(address) is not int or type(count) is not int or not address or count < 0:
+        address = call_one(c_address, address)
+    if (
+        type(address) is not int
+        or type(count) is not int
+        or not nearest_i64(address)
+        or nearest_i64(count) < 0
+    ):
         return None
-    if type(deallocator) in PYTHON_FUNCTIONS:
+    if type(deallocator) is FunctionType or type(deallocator) is MethodType:
         deallocator = Finalizer(deallocator, address)
-    elif (known := library_functions.get(id(deallocator))) is not None:
-        deallocator = known[0]
+    elif (
+        known := library_functions.get(cython.cast(i64, cython.cast(Borrowed, deallocator)))
+    ) is not None:
+        deallocator = cython.cast(tuple, known)[0]
     else:
         return None
-    size: i64 = times(as_i64(count, "the count"), cython.cast(Layout, cls._class_layout).size)
+    size: i64 = times(nearest_i64(count), cython.cast(Layout, layout_in(cls)).size)
     return take_address(cls, None, address, size, deallocator, True, False)
 
 
@@ -342,7 +358,7 @@ def disown(pointer: Pointer) -> int:
         raise ArgumentError(f"this {type(pointer).__name__} does not own its memory")
     with cython.critical_section(share):
         was_owner: cython.bint = share.is_owner and share.memory is not None
-        scopes, share.scopes, share.is_owner = share.scopes, None, False
+        share.is_owner = False
         if share.kind == COUNTED and share.memory is None:
             memory = None
     if memory is None:
@@ -350,9 +366,8 @@ def disown(pointer: Pointer) -> int:
     memory.is_claimed |= was_owner or memory.is_disowned
     if was_owner:
         disown_memory(memory)
-        name_owner(memory, None)
-    for members in scopes or ():
-        members.pop(share, None)
+        name_owner(memory, share)
+    atomic_add(cython.address(members_ended), 1)
     return pointer._address
 
 

@@ -9,23 +9,34 @@ from weakref import ref
 import cython
 
 from tfptr.core.access import NO_LINKS, write, write_from
-from tfptr.core.c_api import Bytes, Dynamic, PyBytes_AS_STRING, i64, memcpy, times
+from tfptr.core.c_api import (
+    Bytes,
+    Done,
+    Dynamic,
+    PyBytes_AS_STRING,
+    call_one,
+    context_value,
+    i64,
+    memcpy,
+    nearest_i64,
+    times,
+    track,
+    untrack,
+)
 from tfptr.core.layout import as_i64
-from tfptr.core.memory import Memory, new_memory, obtain, on_release
+from tfptr.core.memory import LARGEST, Memory, new_memory, note_deallocator, obtain, on_release
 from tfptr.core.pointer import Pointer, bind, blank, pointer_to, reach
-from tfptr.core.scope import attach_to_scope
+from tfptr.core.scope import attach_to_scope, open_blocks
 from tfptr.core.share import COUNTED, FIXED, Share, memory_of, name_owner, new_share, revoke
 from tfptr.errors import ArgumentError
-from tfptr.runtime import MAX_SIZE, as_count, encode_text, lib, native_allocator
+from tfptr.runtime import as_count, encode_text, lib, native_allocator
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 c_new = cython.declare(Dynamic, lib.tfp_py_new)
-FLAG_BITS = cython.declare(i64, lib.TFP_PY_FLAG_BITS)
-ZEROED = cython.declare(i64, lib.TFP_ZEROED)
-UNCOUNTED = cython.declare(i64, lib.TFP_UNCOUNTED)
-LARGEST = cython.declare(i64, MAX_SIZE)
+UNINITIALIZED = cython.declare(i64, lib.TFP_PY_UNINITIALIZED)
+UNCOUNTED = cython.declare(i64, lib.TFP_PY_UNCOUNTED)
 
 # Weak references to the running traces. One that nothing refers to has no one to report to.
 tracers = cython.declare(list, [])
@@ -66,11 +77,13 @@ def tell_tracers(pointer: Pointer) -> cython.void:
 
 @cython.cfunc
 @cython.inline
-def announce(pointer: Pointer, share: Share) -> cython.void:
+def announce(pointer: Pointer, share: Share) -> Done:
     pointer._is_original = True
     if tracers:
         tell_tracers(pointer)
-    attach_to_scope(pointer, share)
+    references = context_value(open_blocks)
+    if references is not None:
+        attach_to_scope(pointer, share, cython.cast(tuple, references))
 
 
 @cython.ccall
@@ -85,7 +98,6 @@ def owning_share(memory: Memory, start: i64, size: i64, is_counted: cython.bint)
 
 
 @cython.cfunc
-@cython.inline
 def new_block(
     count: Any,
     element_size: i64,
@@ -95,18 +107,25 @@ def new_block(
     is_counted: cython.bint,
 ) -> Share:
     size: i64 = times(as_i64(count, "the size"), element_size)
-    request: i64 = size << FLAG_BITS | flags
-    key = c_new(request) if allocator is None and 0 <= size <= LARGEST else -1
-    start: i64 = key
-    if start > 0:
-        return owning_share(new_memory(key, None), start, size, is_counted)
-    wanted = as_count(count, "the size") * element_size
+    request: i64 = size | flags
+    key = call_one(c_new, request) if allocator is None and 0 <= size <= LARGEST else -1
+    start: i64 = nearest_i64(key)
+    if start < 0:
+        key = obtain_block(count, element_size, request, allocator, alignment)
+        start = lib.tfp_py_data(key)
+    memory = new_memory(key, None)
+    untrack(memory)  # until it holds something, it can be in no cycle
+    return owning_share(memory, start, size, is_counted)
+
+
+@cython.cfunc
+def obtain_block(
+    count: Any, element_size: Any, request: Any, allocator: Any, alignment: Any
+) -> Any:
+    size = as_count(count, "the size") * element_size
     if allocator is None:
-        memory = new_memory(obtain(wanted, c_new, (request,)), None)
-    else:
-        arguments = (request, native_allocator(allocator), alignment)
-        memory = new_memory(obtain(wanted, lib.tfp_py_new_from, arguments), None)
-    return owning_share(memory, lib.tfp_py_data(memory.block), size, is_counted)
+        return obtain(size, c_new, (request,))
+    return obtain(size, lib.tfp_py_new_from, (request, native_allocator(allocator), alignment))
 
 
 @cython.cfunc
@@ -117,19 +136,16 @@ def give_defaults(defaults: bytes, address: i64, end: i64) -> cython.void:
 
 
 @cython.cfunc
-@cython.inline
 def allocate_elements(
     pointer: Pointer, count: Any, zeroed: cython.bint, allocator: Any, is_part: cython.bint
-) -> Share:
-    layout = pointer._layout
-    flags: i64 = ZEROED * zeroed | UNCOUNTED * is_part
-    share = new_block(count, layout.size, flags, allocator, 64, not is_part)
-    if zeroed and layout.defaults is not None:
-        give_defaults(layout.defaults, share.start, share.end)
-    bind(pointer, share, share.start, count)
+) -> Done:
+    flags: i64 = UNINITIALIZED * (not zeroed) | UNCOUNTED * is_part
+    share = new_block(count, pointer._layout.size, flags, allocator, 64, not is_part)
+    if zeroed and pointer._layout.defaults is not None:
+        give_defaults(pointer._layout.defaults, share.start, share.end)
+    bind(pointer, share, share.start, as_i64(count, "the size"))
     if not is_part:
         announce(pointer, share)
-    return share
 
 
 def allocate(
@@ -149,7 +165,7 @@ def allocate_copy(pointer: Pointer, data: Any, allocator: Any = None) -> Any:
 
 
 @cython.ccall
-def allocate_text(pointer: Pointer, text: Any, allocator: Any = None) -> cython.void:
+def allocate_text(pointer: Pointer, text: Any, allocator: Any = None) -> Done:
     """Likewise, for a str or its encoded bytes. The terminator lies past the limit."""
     size: i64 = pointer._layout.size
     units: bytes = text if type(text) is bytes else encode_units(pointer, text)
@@ -208,7 +224,7 @@ class RawBlocks:
                 if memory_of(known) is None and self.shares.get(address) is known:
                     self.shares.pop(address, None)
             self.next_sweep = 16 + 2 * len(self.shares)
-        share = new_block(size, 1, UNCOUNTED, allocator, alignment, True)
+        share = new_block(size, 1, UNINITIALIZED | UNCOUNTED, allocator, alignment, True)
         pointer: Pointer = pointer_to(cls, share, share.start, size)
         pointer._is_original = True
         tell_tracers(pointer)
@@ -236,13 +252,28 @@ def scratch(cls: Any, count: Any = 1) -> Any:
     return pointer
 
 
-@cython.ccall
+@cython.cfunc
 def own(pointer: Pointer, memory: Memory, start: i64, size: i64, capacity: i64) -> Any:
     """Makes `pointer` the counted owner of a Memory that has a block, and returns it."""
     share = owning_share(memory, start, size, True)
     bind(pointer, share, start, capacity)
     announce(pointer, share)
     return pointer
+
+
+def own_block(subject: Any, block: Any, size: Any, capacity: i64, observers: Any) -> Any:
+    """Likewise for a block whose key is its address, and that C code may store pointers in and has a
+    finalizer for. `subject` is the pointer, or its class.
+
+    `observers` is two functions. The first gets (memory, address, size) before such bytes are copied,
+    overwritten or read as a pointer. Once that has happened, the second is a finalizer.
+    """
+    memory = new_memory(block, None)
+    memory.payload, memory.is_observed = observers, 1
+    note_deallocator(memory)
+    return own(
+        subject if isinstance(subject, Pointer) else blank(subject), memory, block, size, capacity
+    )
 
 
 def own_object(pointer: Pointer, payload: Any, address: i64 = 0, finalizer: Any = None) -> Any:
@@ -258,8 +289,9 @@ def own_object(pointer: Pointer, payload: Any, address: i64 = 0, finalizer: Any 
 def own_sealed(pointer: Pointer, make_payload: Any) -> Any:
     """Likewise for one zeroed element that raw calls can read but not write. `make_payload` is given
     its address."""
-    share = new_block(1, pointer._layout.size, ZEROED, None, 64, True)
+    share = new_block(1, pointer._layout.size, 0, None, 64, True)
     share.is_readonly = True
+    track(share.memory)
     share.memory.payload = make_payload(share.start)
     bind(pointer, share, share.start, 1)
     announce(pointer, share)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import cython
 
 from tfptr.core.adoption import Finalizer
-from tfptr.core.allocation import LARGEST, give_defaults, owning_share, tell_tracers, tracers
-from tfptr.core.c_api import Dynamic, i64, times
+from tfptr.core.allocation import give_defaults, owning_share, tell_tracers, tracers
+from tfptr.core.c_api import Dynamic, call_one, i64, load_bits, nearest_i64, store_bits, times
 from tfptr.core.layout import as_i64
-from tfptr.core.memory import Memory, Resource, new_memory, obtain, on_release
-from tfptr.core.pointer import Pointer, blank
+from tfptr.core.memory import LARGEST, Memory, Resource, new_memory, obtain, on_release
+from tfptr.core.pointer import Pointer, blank, is_pointer_class
 from tfptr.core.share import CLOSABLE, Share, memory_in, name_owner, new_share, revoke
 from tfptr.errors import ArgumentTypeError, NullPointerError
 from tfptr.runtime import as_count, ffi, lib, native_allocator, wrong_type
@@ -47,9 +47,7 @@ class Arena:
 
     def allocate(self, kind: Class[P], count: SupportsIndex = 1) -> P:
         """`count` elements of a typed pointer or Struct class, valid until `reset` or `close`."""
-        pointer: Pointer = (
-            blank(kind) if isinstance(kind, type) and issubclass(kind, Pointer) else None
-        )
+        pointer: Pointer = blank(kind) if is_pointer_class(kind) else None
         if pointer is None or not pointer._layout.allocates:
             raise ArgumentTypeError(
                 f"an arena allocates typed pointers and plain Structs, not {kind!r}"
@@ -60,17 +58,15 @@ class Arena:
         while not address:  # which means that another thread has reset the arena
             cycle = current_cycle(self)
             memory = memory_in(cycle)
-            if memory is None:
-                continue
-            native = cython.cast(Resource, memory.parent).address
-            address = c_arena_allocate(native, size) if 0 <= size <= LARGEST else -1
+            address = bump(memory, size) if 0 <= size <= LARGEST else -1
             if address < 0:
-                wanted = as_count(count, "the count") * pointer._layout.size
-                address = obtain(wanted, c_arena_allocate, (native, size))
+                address = obtain(
+                    as_count(count, "the count") * pointer._layout.size, bump, (memory, size)
+                )
         if pointer._layout.defaults is not None:
             give_defaults(pointer._layout.defaults, address, address + size)
-        share = pointer._share = new_share(CLOSABLE, None, address, address + size)
-        share.parent = cycle
+        pointer._share = new_share(CLOSABLE, None, address, address + size)
+        pointer._share.parent = cycle
         pointer._address, pointer._limit, pointer._capacity = address, elements, elements
         if tracers:
             tell_tracers(pointer)
@@ -117,6 +113,19 @@ def current_cycle(arena: Arena) -> Share:
     return cycle if cycle is not None and cycle.memory is not None else begin_cycle(arena)
 
 
+@cython.ccall
+@cython.inline
+def bump(memory: Memory | None, size: i64) -> i64:
+    if memory is None:
+        return 0
+    native = cython.cast(Resource, memory.parent).address
+    word: i64 = nearest_i64(native)
+    with cython.critical_section(memory):
+        store_bits(word, 8, size)
+        call_one(c_arena_allocate, native)
+        return cython.cast(i64, load_bits(word, 8))
+
+
 @cython.cfunc
 def begin_cycle(arena: Arena) -> Share:
     with cython.critical_section(arena):
@@ -142,5 +151,7 @@ def end_cycle(arena: Arena, reason: Any) -> cython.void:
             arena._allocator = None
     memory: Memory = None if cycle is None else memory_in(cycle)
     if memory is not None:
-        lib.tfp_py_arena_seal(memory.parent.address)
+        seal, native = lib.tfp_py_arena_seal, memory.parent.address
+        with cython.critical_section(memory):
+            seal(native)
         revoke(cycle, reason)

@@ -42,6 +42,57 @@ static inline void store_bits(int64_t address, int64_t size, uint64_t bits) {
         at->two = (uint16_t)bits;
 }
 
+/* An int, or the nearest 64-bit number to it. */
+static inline int64_t nearest_i64(PyObject *number) {
+#if PY_VERSION_HEX >= 0x030C0000
+    if (PyUnstable_Long_IsCompact((PyLongObject *)number))
+        return PyUnstable_Long_CompactValue((PyLongObject *)number);
+#else
+    if ((size_t)(Py_SIZE(number) + 1) < 3)
+        return Py_SIZE(number) ? Py_SIZE(number) * ((PyLongObject *)number)->ob_digit[0] : 0;
+    if (Py_SIZE(number) == 2) { /* an address */
+        const digit *digits = ((PyLongObject *)number)->ob_digit;
+        return (int64_t)digits[1] << PyLong_SHIFT | digits[0];
+    }
+#endif
+    int overflow;
+    int64_t value = PyLong_AsLongLongAndOverflow(number, &overflow);
+    return overflow ? overflow * INT64_MAX : value;
+}
+
+/* Calls a function of cffi's that takes one argument, with none of the general call's checks. */
+#define call_one(function, argument)                                                               \
+    PyCFunction_GET_FUNCTION(function)(PyCFunction_GET_SELF(function), argument)
+
+#define set_item(tuple, index, item) PyTuple_SET_ITEM(tuple, index, Py_NewRef(item))
+
+static inline PyObject *referent(PyObject *reference) {
+#if PY_VERSION_HEX >= 0x030D0000
+    PyObject *found;
+    return PyWeakref_GetRef(reference, &found) > 0 ? found : Py_NewRef(Py_None);
+#else
+    return Py_NewRef(PyWeakref_GET_OBJECT(reference));
+#endif
+}
+
+#ifdef Py_GIL_DISABLED
+#define FREE_THREADED 1
+#else
+#define FREE_THREADED 0
+#endif
+
+#define NO_TRACEBACK(...) ((void)0) /* see build_ffi.py */
+
+/* Cython brackets every __dealloc__ with these two, and there is seldom an error to put aside. */
+#define PyErr_Fetch(type, value, traceback)                                                        \
+    (PyErr_Occurred() ? (PyErr_Fetch)(type, value, traceback)                                      \
+                      : (void)(*(type) = *(value) = *(traceback) = NULL))
+#define PyErr_Restore(type, value, traceback)                                                      \
+    ((type) || PyErr_Occurred() ? (PyErr_Restore)(type, value, traceback) : (void)0)
+
+#define track(object) (PyObject_GC_IsTracked(object) ? (void)0 : PyObject_GC_Track(object))
+#define untrack(object) PyObject_GC_UnTrack(object)
+
 /* Before 3.12, making any object can start a collection, and so run any code. */
 #define pause_collector() (PY_VERSION_HEX < 0x030C0000 && PyGC_Disable())
 #define resume_collector(was_running) ((was_running) ? (void)PyGC_Enable() : (void)0)
@@ -118,34 +169,5 @@ static inline int export_as(PyObject *exporter, Py_buffer *buffer, int flags) {
     return PyObject_GetBuffer(exporter, buffer, flags);
 }
 
-/* An instance whose __init__ has not run. */
-static inline PyObject *new_instance(PyObject *cls) {
-    static PyObject *no_arguments;
-    if (!no_arguments)
-        no_arguments = PyTuple_New(0);
-    return ((PyTypeObject *)cls)->tp_new((PyTypeObject *)cls, no_arguments, NULL);
-}
-
-/* Calling a class packs the arguments and goes through __new__ and __init__, which takes longer
- * than a small allocation. A class's tp_vectorcall replaces all that, but is not inherited. */
-#define set_class_call(cls, call) (((PyTypeObject *)(cls))->tp_vectorcall = (vectorcallfunc)(call))
-
-static inline int constructs_like(PyObject *cls, PyObject *base) {
-    PyTypeObject *one = (PyTypeObject *)cls, *other = (PyTypeObject *)base;
-    return one->tp_new == other->tp_new && one->tp_init == other->tp_init;
-}
-
-static PyObject *call_class_as_usual(PyObject *cls, PyObject **arguments, size_t count,
-                                     PyObject *names) {
-    Py_ssize_t positional = PyVectorcall_NARGS(count);
-    PyObject *tuple = PyTuple_New(positional), *keywords = names ? PyDict_New() : NULL;
-    int failed = !tuple || (names && !keywords);
-    for (Py_ssize_t i = 0; !failed && i < positional; i++)
-        PyTuple_SET_ITEM(tuple, i, Py_NewRef(arguments[i]));
-    for (Py_ssize_t i = 0; !failed && names && i < PyTuple_GET_SIZE(names); i++)
-        failed = PyDict_SetItem(keywords, PyTuple_GET_ITEM(names, i), arguments[positional + i]);
-    PyObject *result = failed ? NULL : PyType_Type.tp_call(cls, tuple, keywords);
-    Py_XDECREF(tuple);
-    Py_XDECREF(keywords);
-    return result;
-}
+#include "classes.h"
+#include "numpy_api.h"

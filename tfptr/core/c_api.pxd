@@ -4,10 +4,10 @@ from cpython.buffer cimport PyBuffer_IsContiguous, PyObject_CheckBuffer
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBUF_FORMAT
 from cpython.buffer cimport PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_REFCNT
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
+from cpython.type cimport PyType_IsSubtype
 from cpython.unicode cimport PyUnicode_Decode
 from libc.math cimport isinf
 from libc.stdint cimport int64_t as i64, uint64_t as u64
@@ -16,14 +16,29 @@ from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 ctypedef object Dynamic
 ctypedef PyObject *Borrowed
 ctypedef char *Bytes
+ctypedef int Done  # no result; unlike void, it needs no look at the error state after each call
 
 cdef extern from "c_api.h":
+    const Done DONE "0"
+    const i64 HUGE "INT64_MAX"
     i64 plus(i64, i64)
     i64 times(i64, i64)
     i64 atomic_add(i64 *, i64)
     u64 load_bits(i64 address, i64 size)
     void store_bits(i64 address, i64 size, u64 bits)
 
+    i64 nearest_i64(object)
+    object call_one(object function, object argument)
+    tuple new_tuple "PyTuple_New"(Py_ssize_t)
+    void set_item(tuple, Py_ssize_t, object)
+    object new_array(object api, object dtype, Py_ssize_t count, i64 address, bint is_readonly, object base)
+    object new_numpy_handler(i64 address)
+    object set_numpy_handler(object api, object handler)
+    object referent(object reference)
+
+    const bint FREE_THREADED
+    void track(object)
+    void untrack(object)
     bint pause_collector()
     void resume_collector(bint)
     void disown_reference_count(object)
@@ -39,7 +54,10 @@ cdef extern from "c_api.h":
     int export_as(object exporter, Py_buffer *, int flags) except -1
 
     object new_instance(object cls)
-    void set_class_call(object cls, object (*)(object, PyObject **, size_t, PyObject *))
+    void tune_class(object cls, object base, object layout, object (*)(object, PyObject **, size_t, PyObject *))
+    object layout_in(object cls)
+    bint is_plain(object)
+    object exact_method(object cls, object function)
     bint constructs_like(object cls, object base)
     object call_class_as_usual(object cls, PyObject **, size_t, PyObject *)
     Py_ssize_t PyVectorcall_NARGS(size_t)

@@ -4,6 +4,8 @@ from typing import Any, TypeAlias
 
 i64: TypeAlias = int
 u64: TypeAlias = int
+Done: TypeAlias = None
+DONE: None
 Dynamic: Any
 Borrowed: TypeAlias = Any
 Bytes: TypeAlias = Any

@@ -7,14 +7,14 @@ from typing import Any
 import cython
 
 from tfptr.core.adoption import foreign_pointer
-from tfptr.core.c_api import i64, raise_soon
+from tfptr.core.c_api import i64, nearest_i64, new_tuple, raise_soon, set_item
 from tfptr.core.interrupts import is_interrupt, struck_on_entry
 
 
 @cython.final
 @cython.cclass
 class Callback:
-    """Its `call` is for `ffi.callback`. `classes` has, for each parameter, the pointer class that its
+    """What `ffi.callback` calls. `classes` has, for each parameter, the pointer class that its
     address is shown as, or None. `convert` makes a result fit for C; it is None for `void`."""
 
     function: Any
@@ -29,12 +29,16 @@ class Callback:
         self.function, self.classes, self.convert = function, classes, convert
         self.returns_int, self.zero = returns_int, zero
 
-    def call(self, *arguments: Any) -> Any:
-        shown = list(arguments)
+    def __call__(self, *arguments: Any) -> Any:
         index: i64
-        for index in range(len(self.classes)):
-            if self.classes[index] is not None:
-                shown[index] = foreign_pointer(self.classes[index], shown[index])
+        shown: tuple[Any, ...] = new_tuple(len(arguments))
+        for index in range(len(arguments)):
+            cls, argument = self.classes[index], arguments[index]
+            set_item(
+                shown,
+                index,
+                argument if cls is None else foreign_pointer(cls, nearest_i64(argument)),
+            )
         interrupt = value = None
         has_value: cython.bint = False
         try:

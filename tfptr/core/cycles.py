@@ -38,7 +38,7 @@ def found_in_garbage(cleanup: Cleanup) -> cython.void:
         cleanup.finalizers,
         cleanup.listeners,
     )
-    fresh.observer, fresh.in_background = cleanup.observer, cleanup.in_background
+    fresh.in_background = cleanup.in_background
     cleanup.memory = cleanup.owner = cython.NULL
     memory.cleanup = fresh
     if after_collection not in collector_callbacks:
@@ -130,7 +130,8 @@ def holders_first(memories: list[Any]) -> list[Any]:
             seen.add(memory)
             stack.append((memory, True))
             stack += [(each, False) for each in held_by(memory)]
-    return order[::-1]
+    order.reverse()
+    return order
 
 
 @cython.cfunc

@@ -38,8 +38,6 @@ def is_interrupt(error: Any) -> cython.bint:
 def struck_on_entry(error: Any) -> cython.bint:
     """Whether the first interpreted function that the exception left had not yet begun."""
     traceback = error.__traceback__
-    while traceback is not None and not traceback.tb_frame.f_code.co_stacksize:  # a compiled one
-        traceback = traceback.tb_next
     if traceback is None:
         return False
     first = traceback.tb_frame.f_code.co_code[::2].find(opmap.get("RESUME", 0))

@@ -9,14 +9,15 @@ from typing import Any
 import cython
 
 from tfptr.core.c_api import (
+    HUGE,
     Dynamic,
     PyBytes_AS_STRING,
     PyBytes_FromStringAndSize,
-    PyLong_AsLongLongAndOverflow,
     i64,
     isinf,
     load_bits,
     memcpy,
+    nearest_i64,
     store_bits,
     u64,
 )
@@ -42,8 +43,9 @@ class Layout:
     name = cython.declare(Dynamic, visibility="readonly")  # NumPy's name for the number type
     kind = cython.declare(cython.char, visibility="readonly")  # a key of NUMBER_KINDS, or 0
     format: bytes  # for the buffer protocol
+    values: Any  # the range of an integer type
     least: i64
-    most: u64
+    most: i64
 
     allocates = cython.declare(cython.bint, visibility="public")  # `cls(n)` is n plain elements
     defaults = cython.declare(bytes, visibility="public")  # a new element, unless that is zeros
@@ -63,8 +65,15 @@ class Layout:
                 self.name = {"i": f"int{bits}", "u": f"uint{bits}", "f": f"float{bits}"}.get(
                     kind, "bool"
                 )
-                self.least = -(1 << bits - 1) if kind == "i" else 0
-                self.most = 1 if kind == "b" else (1 << bits - (kind == "i")) - 1
+                self.values = (
+                    range(-(1 << bits - 1), 1 << bits - 1)
+                    if kind == "i"
+                    else range({"u": 1 << bits, "b": 2}.get(kind, 0))
+                )
+                self.least, self.most = (
+                    nearest_i64(self.values.start),
+                    nearest_i64(self.values.stop - 1),
+                )
 
     def pack(self, values: Any) -> bytes:
         """The bytes of a list or tuple of numbers."""
@@ -113,27 +122,21 @@ def read_number(layout: Layout, address: i64) -> Any:
 def number_bits(layout: Layout, value: Any) -> u64:
     """Floats round to the element's precision. No other value may change."""
     bits: u64 = 0
-    overflow: cython.int = 0
     if layout.kind != ord("f"):
-        number = value if type(value) is int else as_whole_number(layout, value)
-        whole: i64 = PyLong_AsLongLongAndOverflow(number, cython.address(overflow))
-        if (
-            not overflow
-            and whole >= layout.least
-            and (whole < 0 or cython.cast(u64, whole) <= layout.most)
-        ):
+        whole: i64 = nearest_i64(value) if type(value) is int else HUGE
+        if layout.least <= whole <= layout.most and -HUGE < whole < HUGE:
             return whole
-        if overflow > 0 and number <= layout.most:
-            return number
-        raise misfit(layout, value)
-    real: cython.double = value if type(value) is float else as_real_number(layout, value)
+        return as_whole_number(layout, value)
+    real: cython.double = (
+        cython.cast(cython.double, value) if type(value) is float else as_real_number(layout, value)
+    )
+    single: cython.float = cython.cast(cython.float, real)
     if layout.size == 8:
         memcpy(cython.address(bits), cython.address(real), 8)
-        return bits
-    single: cython.float = cython.cast(cython.float, real)
-    if isinf(single) and not isinf(real):
-        raise misfit(layout, value)
-    memcpy(cython.address(bits), cython.address(single), 4)
+    elif isinf(single) and not isinf(real):
+        as_whole_number(layout, value)  # raises
+    else:
+        memcpy(cython.address(bits), cython.address(single), 4)
     return bits
 
 
@@ -143,18 +146,23 @@ def kind_of_value(value: Any) -> Any:
 
 
 @cython.cfunc
-def as_whole_number(layout: Layout, value: Any) -> Any:
+@cython.exceptval(0x7FF7_7FF7_7FF7_7FF7, check=True)
+def as_whole_number(layout: Layout, value: Any) -> u64:
+    number: Dynamic = None
     if isinstance(value, bool) or is_integer(value):
-        return index(value)
-    if layout.kind == ord("b") and kind_of_value(value) == "b" and value.shape == ():
-        return int(value)
-    if layout.takes_characters and isinstance(value, str) and len(value) == 1:
-        return ord(value)
-    raise misfit(layout, value)
+        number = index(value)
+    elif layout.kind == ord("b") and kind_of_value(value) == "b" and value.shape == ():
+        number = int(value)
+    elif layout.takes_characters and isinstance(value, str) and len(value) == 1:
+        number = ord(value)
+    if number is None or number not in layout.values:
+        raise misfit(layout, value)
+    return number & 0xFFFF_FFFF_FFFF_FFFF
 
 
 @cython.cfunc
-def as_real_number(layout: Layout, value: Any) -> Any:
+@cython.exceptval(-1, check=True)
+def as_real_number(layout: Layout, value: Any) -> cython.double:
     if not isinstance(value, (int, float)):
         if kind_of_value(value) not in (None, "b", "i", "u", "f") or getattr(value, "ndim", 0):
             raise misfit(layout, value)
@@ -180,8 +188,4 @@ def misfit(layout: Layout, value: Any) -> Any:
 def as_i64(value: Any, what: Any) -> i64:
     """An integer argument. One that does not fit becomes the nearest that does, which is still too
     far for any bounds check."""
-    overflow: cython.int = 0
-    if type(value) is not int:
-        value = as_integer(value, what)
-    number: i64 = PyLong_AsLongLongAndOverflow(value, cython.address(overflow))
-    return overflow * 0x7FFF_FFFF_FFFF_FFFF if overflow else number
+    return nearest_i64(value) if type(value) is int else nearest_i64(as_integer(value, what))

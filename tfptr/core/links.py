@@ -12,6 +12,7 @@ import cython
 
 from tfptr.core.c_api import (
     Bytes,
+    Done,
     Dynamic,
     Py_REFCNT,
     PyObject_CheckBuffer,
@@ -22,6 +23,7 @@ from tfptr.core.c_api import (
     pause_collector,
     resume_collector,
     store_bits,
+    track,
 )
 from tfptr.core.memory import Memory, cleanup_of, new_memory
 from tfptr.core.share import (
@@ -148,6 +150,7 @@ def links_of(memory: Memory, create: cython.bint) -> Links | None:
     with cython.critical_section(memory):
         if memory.links is None:
             memory.links = links
+            track(memory)
     if memory.serial:
         cleanup_of(memory)  # a deallocator in C may follow the stored pointers
     if memory.is_disowned:
@@ -224,12 +227,16 @@ def parts_of(memory: Memory) -> list[Any]:
 
 
 @cython.cfunc
+@cython.inline
 def link_to(share: Share) -> Share | None:
     """What a field holds for a pointer with this share; None if that has ended."""
     with cython.critical_section(share):
         link = share.link
-    if link is not None and (share.is_sized or link.end == share.end):
-        return link
+    return link if link is not None and link.end == share.end else new_link(share)
+
+
+@cython.cfunc
+def new_link(share: Share) -> Share | None:
     root = root_of(share)
     memory = memory_in(root)
     if memory is None:
@@ -249,12 +256,16 @@ def link_to(share: Share) -> Share | None:
 @cython.inline
 def link_within(link: Share | None, links: Links) -> Share | None:
     """A pointer into the field's own bytes must not hold them, or it would make a cycle."""
-    if link is None or links is links_in_c:
+    if link is None or link.memory is None or links is links_in_c:
         return link
-    target = link.memory
-    if target is None or (target.links is None and not target.is_borrowed):
+    if link.memory.links is None and not link.memory.is_borrowed:
         return link
-    theirs = links_of(target, False)
+    return link_to_holder(link, links)
+
+
+@cython.cfunc
+def link_to_holder(link: Share, links: Links) -> Share:
+    theirs = links_of(link.memory, False)
     if theirs is not None and theirs.identity is links.identity:
         return same_extent(FIXED, link, None, None)
     return link
@@ -296,10 +307,19 @@ def links_beyond(memory: Memory, create: cython.bint) -> Links | None:
 
 @cython.cfunc
 @cython.inline
-def observe(memory: Memory, address: i64, size: i64) -> cython.void:
-    cleanup = memory.cleanup
-    if cleanup is not None and cleanup.observer is not None:
-        cleanup.observer(memory, address, size)
+def observe(memory: Memory, address: i64, size: i64) -> Done:
+    if memory.is_observed:
+        tell_observer(memory, address, size)
+
+
+@cython.cfunc
+def tell_observer(memory: Memory, address: i64, size: i64) -> Done:
+    observer, finalizer = memory.payload
+    with cython.critical_section(memory):
+        is_first, memory.is_observed = memory.is_observed == 1, 2
+    if is_first:
+        cleanup_of(memory).finalizers.insert(0, finalizer)
+    observer(memory, address, size)
 
 
 @cython.cfunc
@@ -398,13 +418,18 @@ def write_bytes(
             write_linked(links, to, source, origin, size, dropped)
             find_displaced(links, share.start, share.end, dropped)
         return dropped
-    is_copy: cython.bint = source is not None
+    move_or_fill_all(to, source is not None, origin, size)
+    return None
+
+
+@cython.cfunc
+@cython.inline
+def move_or_fill_all(to: i64, is_copy: cython.bint, origin: i64, size: i64) -> Done:
     if size < long_job:
         move_or_fill(to, is_copy, origin, size)
     else:
         with cython.nogil:
             move_or_fill(to, is_copy, origin, size)
-    return None
 
 
 @cython.cfunc

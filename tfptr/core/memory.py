@@ -8,13 +8,18 @@ from typing import Any
 import cython
 
 from tfptr.core.c_api import (
+    DONE,
     Borrowed,
+    Done,
     Dynamic,
     add_to_release_depth,
     atomic_add,
+    call_one,
     disown_reference_count,
     i64,
+    nearest_i64,
     thread_serial,
+    track,
 )
 from tfptr.core.cycles import found_in_garbage
 from tfptr.core.inbox import send_to_background
@@ -26,6 +31,8 @@ from tfptr.runtime import MAX_SIZE, lib, reclaim, refusal
 # Declared names are C variables: quick to reach, and still there while Python shuts down.
 c_drop = cython.declare(Dynamic, lib.tfp_py_drop)
 c_abandon = cython.declare(Dynamic, lib.tfp_py_abandon)
+
+LARGEST = cython.declare(i64, MAX_SIZE)
 
 # Releases can set off others to any depth. Past this one they wait for the outer one to return.
 MAX_RELEASE_DEPTH = cython.declare(i64, 32)
@@ -57,6 +64,7 @@ class Memory:
     serial: i64  # the order in which memories got their first deallocator; 0 if there is none
     is_borrowed: cython.char  # the bytes are those of `parent` or of C, and outlive this
     is_beyond: cython.char  # they are C's, and a field of `parent` pointed to them
+    is_observed: cython.char  # see `own_block`; 2 once its finalizer has been added
     is_claimed: cython.char  # a deallocator has been found for the bytes, or C has them
     is_disowned = cython.declare(cython.char, visibility="readonly")
     is_closed = cython.declare(cython.char, visibility="readonly")  # by a call, not by a drop
@@ -92,7 +100,6 @@ class Cleanup:
     owner: Borrowed  # the Share, while it is open
     finalizers: list[Any]  # each is given the Memory; the last runs first
     listeners: list[Any] | None  # see log_release
-    observer: Any  # is given (memory, address, size) before those bytes are copied or overwritten
     in_background: cython.bint
 
     def __del__(self) -> None:
@@ -117,25 +124,24 @@ def cleanup_of(memory: Memory) -> Cleanup:
         if memory.cleanup is None:
             made.memory = cython.cast(Borrowed, memory)
             memory.cleanup = made
+            track(memory)
         return memory.cleanup
 
 
 @cython.cfunc
 @cython.inline
-def note_deallocator(memory: Memory) -> cython.void:
+def note_deallocator(memory: Memory) -> Done:
     if not memory.serial:
         memory.serial = atomic_add(cython.address(deallocators_made), 1)
         atomic_add(cython.address(deallocators_alive), 1)
 
 
 @cython.ccall
-def on_release(memory: Memory, finalizer: Any, observer: Any = None) -> cython.void:
+def on_release(memory: Memory, finalizer: Any) -> cython.void:
     """Has `finalizer(memory)` called after the last holder has gone, or at exit; but not if the
     memory has been disowned."""
     cleanup = cleanup_of(memory)
     cleanup.finalizers.append(finalizer)
-    if observer is not None:
-        cleanup.observer = observer
     note_deallocator(memory)
 
 
@@ -155,7 +161,7 @@ def successor_of(memory: Memory) -> Memory:
     successor.payload, successor.links = memory.payload, memory.links
     successor.serial, successor.cleanup = memory.serial, memory.cleanup
     successor.is_disowned, successor.is_closed = memory.is_disowned, memory.is_closed
-    successor.is_claimed = memory.is_claimed
+    successor.is_claimed, successor.is_observed = memory.is_claimed, memory.is_observed
     if memory.cleanup is not None:
         memory.cleanup.memory = memory.cleanup.owner = cython.NULL
     memory.block = memory.parent = memory.payload = memory.links = memory.cleanup = None
@@ -164,15 +170,15 @@ def successor_of(memory: Memory) -> Memory:
 
 
 @cython.cfunc
-def finish(memory: Memory) -> cython.void:
+def finish(memory: Memory) -> Done:
     if memory.cleanup is not None and memory.cleanup.in_background:
         memory.cleanup.in_background = False
         if send_to_background(memory):
-            return
+            return DONE
     try:
         if add_to_release_depth(1) > MAX_RELEASE_DEPTH:
             postponed.setdefault(thread_serial(), []).append(successor_of(memory))
-            return
+            return DONE
         release(memory)
         while postponed and (waiting := postponed.get(thread_serial())):
             memory = waiting.pop()
@@ -184,7 +190,7 @@ def finish(memory: Memory) -> cython.void:
 
 
 @cython.cfunc
-def release(memory: Memory) -> cython.void:
+def release(memory: Memory) -> Done:
     while memory.cleanup is not None:
         cleanup, memory.cleanup = memory.cleanup, None
         cleanup.memory = cython.NULL
@@ -192,7 +198,8 @@ def release(memory: Memory) -> cython.void:
             run_each(cleanup.finalizers, (memory,))
         for log, token in cleanup.listeners or ():
             log.append((perf_counter_ns(), token, memory.fate))
-    if memory.is_disowned and (memory.parent is not None or memory.payload is not None):
+    has_object: cython.bint = memory.payload is not None and not memory.is_observed
+    if memory.is_disowned and (memory.parent is not None or has_object):
         abandoned.append((memory.parent, memory.payload))
     if memory.links is not None:
         leave_links(memory)
@@ -206,26 +213,25 @@ def release(memory: Memory) -> cython.void:
 
 @cython.cfunc
 @cython.inline
-def free_block(memory: Memory) -> cython.void:
+def free_block(memory: Memory) -> Done:
     if memory.serial:
         atomic_add(cython.address(deallocators_alive), -1)
         memory.serial = 0
-    block, memory.block = memory.block, None
-    if block is not None:
-        (c_abandon if memory.is_disowned else c_drop)(block)
-    memory.is_disowned = False
+    if memory.block is not None:
+        call_one(c_abandon if memory.is_disowned else c_drop, memory.block)
+    memory.block, memory.is_disowned = None, False
 
 
 @cython.ccall
 def obtain(size: Any, allocate: Any, arguments: tuple[Any, ...]) -> Any:
     """The result of a call that allocates `size` bytes or returns a negated status. After a
     refusal it reclaims once, so the caller must hold no lock."""
-    if size > MAX_SIZE:
+    if nearest_i64(size) > LARGEST:
         raise refusal(lib.TFP_NO_MEMORY, size)
     result = allocate(*arguments)
-    if result < 0 and reclaim(-result, size):
+    if nearest_i64(result) < 0 and reclaim(-result, size):
         result = allocate(*arguments)
-    if result < 0:
+    if nearest_i64(result) < 0:
         raise refusal(-result, size)
     return result
 

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 
-from tfptr.core.access import empty_part, part_at, text_length, write
+from tfptr.core.access import NO_LINKS, empty_part, part_at, text_length, write, write_from
 from tfptr.core.c_api import (
     Bytes,
+    Done,
+    PyBuffer_IsContiguous,
+    PyObject_CheckBuffer,
     PySlice_AdjustIndices,
     PySlice_Unpack,
     PyUnicode_Decode,
@@ -19,10 +22,12 @@ from tfptr.core.c_api import (
     u64,
 )
 from tfptr.core.layout import Layout, as_i64, number_bits, read_number
-from tfptr.core.pointer import Pointer, null_error, reach, share_in
+from tfptr.core.links import move_or_fill_all
+from tfptr.core.pointer import Pointer, null_error, reach, reach_in, share_in
 from tfptr.core.share import memory_in
+from tfptr.core.views import export_of, holds
 from tfptr.errors import ArgumentError, BoundsError
-from tfptr.runtime import MISSING, as_long_count, as_slice
+from tfptr.runtime import MISSING, as_long_count, as_slice, as_span
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -32,16 +37,16 @@ if TYPE_CHECKING:
 @cython.inline
 def get_at(pointer: Pointer, layout: Layout, offset: i64) -> Any:
     address: i64 = 0
-    _pin = reach(pointer, offset, layout.size, False, cython.address(address))
+    _pin = reach_in(pointer, share_in(pointer), offset, layout.size, False, cython.address(address))
     return read_number(layout, address)
 
 
 @cython.cfunc
 @cython.inline
-def put_at(pointer: Pointer, layout: Layout, offset: i64, value: Any) -> cython.void:
+def put_at(pointer: Pointer, layout: Layout, offset: i64, value: Any) -> Done:
     address: i64 = 0
     bits: u64 = number_bits(layout, value)
-    _pin = reach(pointer, offset, layout.size, True, cython.address(address))
+    _pin = reach_in(pointer, share_in(pointer), offset, layout.size, True, cython.address(address))
     store_bits(address, layout.size, bits)
 
 
@@ -132,23 +137,55 @@ def slice_of(pointer: Pointer, key: Any) -> Any:
     return part_at(type(pointer), pointer, times(start, size), times(count, size), count)
 
 
+@cython.cfunc
+def copy_array(
+    pointer: Pointer, array: Any, offset: Any, length: Any, into_pointer: cython.bint
+) -> cython.bint:
+    """Copies to or from a contiguous buffer of the pointer's own numbers. False for anything else."""
+    if isinstance(array, Pointer) or not PyObject_CheckBuffer(array):
+        return False
+    export, size = export_of(array), pointer._layout.size
+    buffer: cython.pointer[cython.Py_buffer] = cython.address(export.buffer)
+    if not (buffer.ndim and holds(export, pointer._layout) and PyBuffer_IsContiguous(buffer, b"C")):
+        return False
+    start: i64 = 0
+    count: i64 = buffer.len // size
+    if offset is not None or length is not None:
+        start, count = as_span(count, offset, length)
+    elements: i64 = cython.cast(i64, buffer.buf) + start * size
+    if into_pointer:
+        write_from(pointer, 0, NO_LINKS, elements, count * size)
+    elif not buffer.readonly:
+        _pin = reach(pointer, 0, count * size, False, cython.address(start))
+        move_or_fill_all(elements, True, start, count * size)
+    return into_pointer or not buffer.readonly
+
+
 @cython.no_gc_clear
 @cython.cclass
 class Numbers(Pointer):
     """The compiled part of the typed pointers."""
 
+    @cython.binding(False)
     def get(self, first: Any = 0, offset: Any = None, length: Any = None, /) -> Any:
-        """`get()` and `get(i)` read the element at, or `i` past, the position.
+        """get($self, first=0, offset=None, length=None, /)\n--\n
+        `get()` and `get(i)` read the element at, or `i` past, the position.
 
         `get(array)` and `get(array, offset, length)` fill a list or a writable buffer from the
         position, and return the pointer. Only the allocation bounds them, not the limit.
         """
         if type(first) is not int or offset is not None or length is not None:
-            return self._get(first, offset, length)
+            return (
+                self
+                if copy_array(self, first, offset, length, False)
+                else self._get(first, offset, length)
+            )
         return get_at(self, self._layout, times(as_i64(first, "the index"), self._layout.size))
 
+    @cython.binding(False)
     def put(self, first: Any, value: Any = MISSING, /, *more: Any) -> Any:
-        """`put(v)` and `put(i, v)` write the element at, or `i` past, the position.
+        """put($self, first, value=..., /, *more)\n--\n
+        `put(v)` and `put(i, v)` write the element at, or `i` past, the position.
 
         `put(array)`, `put(array, offset, length)` and `put(a, b, c)` write several from the
         position, and `put(pointer)` copies the bytes of that pointer's position..limit. A value
@@ -159,7 +196,11 @@ class Numbers(Pointer):
             put_at(self, layout, 0, first)
         elif type(first) is int and not more:
             put_at(self, layout, times(as_i64(first, "the index"), layout.size), value)
-        else:
+        elif (
+            len(more) > 1
+            or (value is MISSING) == bool(more)
+            or not copy_array(self, first, value if more else None, more[0] if more else None, True)
+        ):
             self._put(first, value, more)
         return self
 

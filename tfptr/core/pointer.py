@@ -11,23 +11,31 @@ from tfptr.core.access import fill, range_size, window_of
 from tfptr.core.adoption import adopt_usual
 from tfptr.core.allocation import allocate_elements, allocate_text
 from tfptr.core.c_api import (
+    FREE_THREADED,
     Borrowed,
+    Done,
     Dynamic,
     PyBUF_ANY_CONTIGUOUS,
     PyObject_CheckBuffer,
+    PyType_IsSubtype,
     PyVectorcall_NARGS,
     call_class_as_usual,
     constructs_like,
+    exact_method,
     export_as,
     i64,
+    layout_in,
+    new_array,
     new_instance,
     plus,
-    set_class_call,
     times,
+    tune_class,
 )
 from tfptr.core.exit import AT_EXIT, exiting_thread
 from tfptr.core.layout import Layout, as_i64
 from tfptr.core.memory import Memory
+from tfptr.core.numbers import Numbers
+from tfptr.core.numpy_api import numpy_api
 from tfptr.core.share import (
     FIXED,
     Share,
@@ -61,7 +69,6 @@ if TYPE_CHECKING:
 
 NO_SHARE = cython.declare(Share, new_share(FIXED, None, 0, 0))
 from_buffer = cython.declare(Dynamic, ffi.from_buffer)
-array_over = cython.declare(Dynamic, None)  # NumPy's frombuffer, once a view has been wanted
 
 
 @cython.no_gc_clear
@@ -83,7 +90,7 @@ class Pointer:
 
     def __cinit__(self) -> None:
         self._share = NO_SHARE
-        self._layout = type(self)._class_layout
+        self._layout = cython.cast(Layout, layout_in(type(self)))
 
     def __init__(self, source: Any = MISSING, /, *more: Any, allocator: Any = None) -> None:
         if more or allocator is not None or not construct(self, source):
@@ -107,8 +114,10 @@ class Pointer:
     def position(self, /) -> int: ...
     @overload
     def position(self, position: SupportsIndex, /) -> Self: ...
+    @cython.binding(False)
     def position(self, position: Any = MISSING, /) -> Any:
-        """Gets or sets the element at which `get`, `put`, views and C calls start."""
+        """position($self, position=..., /)\n--\n
+        Gets or sets the element at which `get`, `put`, views and C calls start."""
         if position is MISSING:
             return self._position
         self._position = as_field(position, "the position", as_long)
@@ -244,13 +253,14 @@ class Pointer:
 
     def numpy(self, shape: SupportsIndex | Sequence[SupportsIndex] | None = None) -> NDArray[Any]:
         """A NumPy array over position..limit, with no copy. `shape` may hold one -1."""
-        global array_over
         layout = self._layout
-        if layout.dtype is None or array_over is None:
-            import numpy
-
-            array_over, layout.dtype = numpy.frombuffer, numpy.dtype(self._dtype())
-        array = array_over(window_of(self, None), layout.dtype)
+        if layout.dtype is None:
+            layout.dtype = self._dtype()
+        view = window_of(self, None)
+        count: i64 = view.size // (
+            1 if layout.array_type is None and not layout.kind else layout.size
+        )
+        array = new_array(numpy_api(), layout.dtype, count, view.address, view.is_readonly, view)
         if shape is None:
             return array
         try:
@@ -297,7 +307,10 @@ def declare_class(cls: Any, layout: Layout | None = None) -> None:
     """Every subclass of Pointer passes through here. With no layout, it keeps its base's."""
     if layout is not None:
         cls._class_layout = layout
-    set_class_call(cls, call_class)
+        for name in ("get", "put", "position") if issubclass(cls, Numbers) else ():
+            if getattr(cls, name) is getattr(Numbers, name):
+                setattr(cls, name, exact_method(cls, getattr(cls, name)))
+    tune_class(cls, Pointer, cls._class_layout, call_class)
 
 
 @cython.cfunc
@@ -320,6 +333,8 @@ def construct(pointer: Pointer, source: Any) -> cython.bint:
     layout = pointer._layout
     if type(source) is int and layout.allocates:
         allocate_elements(pointer, source, True, None, False)
+    elif source is MISSING and layout.allocates and not layout.kind:
+        allocate_elements(pointer, 1, True, None, False)
     elif isinstance(source, Pointer) and layout is not UNDECLARED:
         cast_from(pointer, source)
     elif not layout.kind or layout.array_type is None:
@@ -339,7 +354,9 @@ def wrap(pointer: Pointer, source: Any, least_rank: cython.int = 0) -> cython.bi
     """Points at a buffer's memory. False for a NumPy number."""
     share = share_buffer(source, pointer._layout, type(pointer), least_rank)
     if share is not None:
-        bind(pointer, share, share.start, (share.end - share.start) // pointer._layout.size)
+        bind(
+            pointer, share, share.start, cython.cdiv(share.end - share.start, pointer._layout.size)
+        )
     return share is not None
 
 
@@ -349,16 +366,22 @@ BASE_LAYOUT = Layout()  # of a class that is only there to declare others from
 UNDECLARED = cython.declare(Layout, BASE_LAYOUT)
 
 
+@cython.cfunc
+@cython.inline
+def is_pointer_class(kind: Any) -> cython.bint:
+    return isinstance(kind, type) and PyType_IsSubtype(kind, Pointer)
+
+
 @cython.ccall
 def as_pointer_class(kind: Any) -> Any:
-    if not (isinstance(kind, type) and issubclass(kind, Pointer)):
+    if not is_pointer_class(kind):
         raise ArgumentTypeError(f"expected a Pointer class, not {kind!r}")
     return kind
 
 
 @cython.ccall
 def concrete_class(kind: Any) -> Any:
-    if as_pointer_class(kind)._class_layout is UNDECLARED:
+    if layout_in(as_pointer_class(kind)) is UNDECLARED:
         raise ArgumentTypeError(f"declare a subclass of {kind.__name__} with ctype= or element=")
     return kind
 
@@ -366,7 +389,7 @@ def concrete_class(kind: Any) -> Any:
 @cython.ccall
 def layout_of(subject: Any) -> Layout:
     """Of a pointer, or of its class."""
-    return subject._class_layout
+    return layout_in(subject if isinstance(subject, type) else type(subject))
 
 
 @cython.ccall
@@ -379,6 +402,8 @@ def blank(cls: Any) -> Pointer:
 @cython.cfunc
 @cython.inline
 def share_in(pointer: Pointer) -> Share:
+    if not FREE_THREADED:
+        return pointer._share
     with cython.critical_section(pointer):
         return pointer._share
 
@@ -392,9 +417,9 @@ def raw_address(pointer: Pointer) -> int:
     return pointer._address
 
 
-@cython.ccall
+@cython.cfunc
 @cython.inline
-def bind(pointer: Pointer, share: Share, address: i64, capacity: i64) -> cython.void:
+def bind(pointer: Pointer, share: Share, address: i64, capacity: i64) -> Done:
     with cython.critical_section(pointer):
         replaced, pointer._share = pointer._share, share
         pointer._address, pointer._position, pointer._is_original = address, 0, False
@@ -412,10 +437,9 @@ def pointer_to(cls: Any, share: Share, address: i64, capacity: i64 = 0) -> Any:
 
 
 @cython.ccall
-def cast_from(pointer: Pointer, source: Pointer | None) -> cython.void:
+def cast_from(pointer: Pointer, source: Pointer | None) -> Done:
     if source is None:
-        bind(pointer, NO_SHARE, 0, 0)
-        return
+        return bind(pointer, NO_SHARE, 0, 0)
     position: i64 = source._position
     limit: i64 = source._limit
     bind(pointer, share_in(source), source._address, source._capacity)
@@ -423,7 +447,7 @@ def cast_from(pointer: Pointer, source: Pointer | None) -> cython.void:
 
 
 @cython.cfunc
-def move_address(pointer: Pointer, steps: i64) -> cython.void:
+def move_address(pointer: Pointer, steps: i64) -> Done:
     if pointer._address:
         pointer._address = plus(pointer._address, times(steps, pointer._layout.size)) or -1
     back: i64 = -max(steps, -0x7FFF_FFFF_FFFF_FFFF)
@@ -461,7 +485,6 @@ def position_address(pointer: Pointer) -> i64:
 
 
 @cython.cfunc
-@cython.inline
 def reach(
     pointer: Pointer, offset: i64, size: i64, writes: cython.bint, found: cython.pointer[i64]
 ) -> Memory:
@@ -481,19 +504,25 @@ def reach_in(
     found: cython.pointer[i64],
 ) -> Memory:
     memory = memory_in(share)
-    address: i64 = plus(position_address(pointer), offset)
-    if memory is None or not pointer._address:
-        raise null_error(pointer)
-    if address < share.start or size > share.end - address or size < 0:
-        raise bounds_error(pointer, share, address, size)
-    if writes and share.is_readonly:
-        raise ReadOnlyError(f"this {type(pointer).__name__} points to read-only memory")
-    found[0] = address
+    found[0] = plus(position_address(pointer), offset)
+    is_inside: cython.bint = share.start <= found[0] and 0 <= size <= share.end - found[0]
+    if memory is None or not pointer._address or not is_inside or (writes and share.is_readonly):
+        refuse_access(pointer, share, found[0], size, is_inside)
     return memory
 
 
 @cython.cfunc
-@cython.inline
+def refuse_access(
+    pointer: Pointer, share: Share, address: i64, size: i64, is_inside: cython.bint
+) -> Done:
+    if memory_in(share) is None or not pointer._address:
+        raise null_error(pointer)
+    if not is_inside:
+        raise bounds_error(pointer, share, address, size)
+    raise ReadOnlyError(f"this {type(pointer).__name__} points to read-only memory")
+
+
+@cython.cfunc
 def memory_at_position(pointer: Pointer, share: Share, found: cython.pointer[i64]) -> Memory:
     """As `reach`, for giving the address away. In foreign memory it may lie anywhere."""
     if share.is_sized:

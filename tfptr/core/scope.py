@@ -10,17 +10,28 @@ from weakref import ref
 
 import cython
 
-from tfptr.core.c_api import Dynamic, context_value, generator_of, thread_serial, u64
+from tfptr.core.c_api import (
+    Done,
+    Dynamic,
+    context_value,
+    generator_of,
+    i64,
+    is_plain,
+    referent,
+    thread_serial,
+    u64,
+)
 from tfptr.core.pointer import Pointer, as_pointer, as_pointer_class, null_error, share_in
 from tfptr.core.share import (
-    MAX_COUNT,
+    COUNTED,
     Share,
     close_share,
-    is_counted,
-    memory_of,
+    members_ended,
+    memory_in,
+    retain_share,
     whole_of,
 )
-from tfptr.errors import ArgumentError, ArgumentTypeError, RangeError
+from tfptr.errors import ArgumentError, ArgumentTypeError
 from tfptr.runtime import is_iterable
 
 if TYPE_CHECKING:
@@ -80,8 +91,9 @@ class Block:
 
 
 @cython.cfunc
+@cython.inline
 def is_suspended(block: Block) -> cython.bint:
-    generator = block._generator and block._generator()
+    generator = None if block._generator is None else referent(block._generator)
     if generator is None:
         return False
     if type(generator) is GeneratorType:
@@ -94,7 +106,9 @@ def is_suspended(block: Block) -> cython.bint:
 def is_ours(block: Block | None, task: Any) -> cython.bint:
     if block is None or block._thread != thread_serial():
         return False
-    return task is None if block._task is None else task is not None and block._task() is task
+    return (
+        task is None if block._task is None else task is not None and referent(block._task) is task
+    )
 
 
 @cython.cfunc
@@ -126,21 +140,19 @@ def enclosing_scopes() -> list[Any]:
 
 
 @cython.cfunc
-@cython.inline
-def attach_to_scope(pointer: Pointer, share: Share) -> cython.void:
-    references: tuple[Any, ...] = context_value(open_blocks)
-    if references is None:
-        return
+def attach_to_scope(pointer: Pointer, share: Share, references: tuple[Any, ...]) -> Done:
     for reference in references:
-        block: Block = cython.cast(Block, reference())
-        if block is None or not block._thread:
-            continue
-        if is_ours(block, running_task()) and not is_suspended(block):
-            if not isinstance(block, PointerScope):
-                return
+        block: Block = cython.cast(Block, referent(reference))
+        if (
+            block is not None
+            and block._thread
+            and is_ours(block, running_task())
+            and not is_suspended(block)
+        ):
+            if type(block) is unscoped:
+                break
             if accepts(cython.cast(PointerScope, block), pointer):
-                add_member(cython.cast(PointerScope, block), pointer, share)
-                return
+                return add_member(cython.cast(PointerScope, block), pointer, share)
 
 
 @cython.cfunc
@@ -150,71 +162,92 @@ def accepts(scope: PointerScope, pointer: Pointer) -> cython.bint:
 
 
 @cython.cfunc
-def add_member(scope: PointerScope, pointer: Pointer, share: Share) -> cython.void:
-    """A share lists the scope once for each time that it is attached."""
-    members = scope._members
-    members.setdefault(share, pointer)
-    while True:
-        with cython.critical_section(share):
-            before = share.scopes
-        after: tuple[Any, ...] = scope._alone if before is None else before + scope._alone
-        with cython.critical_section(share):
-            is_open: cython.bint = share.memory is not None or share.parent is not None
-            can_add: cython.bint = is_open and share.count < MAX_COUNT
-            if can_add and share.scopes is before:
-                share.scopes = after
-                share.count += is_counted(share)
-                return
-        if not can_add:
-            break
-    if not is_open or not any([each is members for each in before or ()]):
-        members.pop(share, None)
-    if is_open:
-        raise RangeError("this pointer's reference count is at its maximum")
+@cython.inline
+def share_of_member(member: Any) -> Share | None:
+    return cython.cast(Share, member[0] if type(member) is tuple else member)
+
+
+@cython.cfunc
+@cython.inline
+def has_left(share: Share | None) -> cython.bint:
+    """A share leaves its scopes by ending, or by being disowned."""
+    return (
+        share is None
+        or (share.kind == COUNTED and not share.is_owner)
+        or (share.memory is None and share.parent is None)
+    )
+
+
+@cython.cfunc
+def add_member(scope: PointerScope, pointer: Pointer, share: Share) -> Done:
+    if len(scope._members) >= scope._next_sweep:
+        sweep_members(scope)
+    member = share if is_plain(pointer) else (share, pointer)  # its attributes may hold things
+    retain_share(share)
+    with cython.critical_section(scope, share):
+        share.attachments += 1
+        share.slot = len(scope._members)
+        scope._members.append(member)
+        scope._size += 1
+
+
+@cython.cfunc
+def sweep_members(scope: PointerScope) -> Done:
+    """Forgets those that have left, so that a long-lived scope does not grow."""
+    kept: list[Any] = []
+    left: list[Any] = []
+    with cython.critical_section(scope):
+        members = scope._members
+        if scope._swept_at != members_ended or len(members) != scope._size:
+            scope._swept_at = members_ended
+            for member in members:
+                share = share_of_member(member)
+                if has_left(share):
+                    left.append(member)
+                else:
+                    share.slot = len(kept)
+                    kept.append(member)
+            scope._members, scope._size = kept, len(kept)
+        scope._next_sweep = 64 + 2 * scope._size
 
 
 @cython.cfunc
 def remove_member(scope: PointerScope, share: Share) -> cython.bint:
     """Undoes one attachment, but not its count. False if there is none."""
-    members = scope._members
-    is_done: cython.bint = False
-    while not is_done:
-        with cython.critical_section(share):
-            before = share.scopes
-        if before is None:
-            return False
-        after, is_last = None, before is scope._alone
-        if not is_last:
-            others = [each for each in before if each is not members]
-            repeats: cython.Py_ssize_t = len(before) - len(others)
-            if not repeats:
-                return False
-            after, is_last = tuple(others) + scope._alone * (repeats - 1), repeats == 1
-        with cython.critical_section(share):
-            is_done = share.scopes is before
-            if is_done:
-                share.scopes = after
-    if is_last:
-        members.pop(share, None)
-    return True
+    member = None
+    with cython.critical_section(scope, share):
+        members = scope._members
+        at: cython.Py_ssize_t = share.slot
+        if at >= len(members) or share_of_member(members[at]) is not share:
+            at = len(members) - 1 if share.attachments else -1
+            while at >= 0 and share_of_member(members[at]) is not share:
+                at -= 1
+        if at >= 0:
+            member, members[at] = members[at], None
+            share.attachments -= 1
+            scope._size -= 1
+    return member is not None
 
 
 @cython.cfunc
-def take_count_back(share: Share) -> cython.void:
+def take_count_back(share: Share) -> Done:
     with cython.critical_section(share):
         share.count -= share.count > 0
 
 
 @cython.cfunc
-def empty_scope(
-    scope: PointerScope, closes: cython.bint, whatever_count: cython.bint
-) -> cython.void:
-    while scope._members:
-        try:
-            share, _pointer = scope._members.popitem()
-        except KeyError:  # another thread has closed the last one
-            return
-        while remove_member(scope, share):
+def empty_scope(scope: PointerScope, closes: cython.bint, whatever_count: cython.bint) -> Done:
+    while scope._members:  # a deallocator may add more
+        members: list[Any] = []
+        with cython.critical_section(scope):
+            members, scope._members, scope._size = scope._members, members, 0
+        while members:
+            member = members.pop()
+            share = share_of_member(member)
+            if has_left(share):
+                continue
+            with cython.critical_section(share):
+                share.attachments -= 1
             if closes:
                 close_share(share, whatever_count)
             else:
@@ -235,14 +268,15 @@ class PointerScope(Block):
     rest to the enclosing scope. Attaching adds one to a pointer's count and closing takes it away.
     """
 
-    _members: dict[Any, Any]  # by share, a pointer
-    _alone: tuple[Any, ...]  # the `scopes` of a share that is attached only here
+    _members: list[Any]  # for each attachment a share, or that and its pointer; None once undone
+    _size: i64  # the members that are not None
+    _next_sweep: i64
+    _swept_at: i64
     _classes: tuple[Any, ...] | None
     _is_extended: cython.bint
 
     def __cinit__(self) -> None:
-        self._members = {}
-        self._alone = (self._members,)
+        self._members = []
 
     def __init__(self, *classes: type[Pointer] | Iterable[type[Pointer]] | None) -> None:
         given: Any = classes or None
@@ -264,7 +298,8 @@ class PointerScope(Block):
 
     def __len__(self) -> int:
         """The number of pointers attached."""
-        return len(self._members)
+        sweep_members(self)
+        return self._size
 
     def __bool__(self) -> cython.bint:
         return True
@@ -299,7 +334,7 @@ class PointerScope(Block):
         """Takes the scope's count away now, which closes a pointer that has no other. To let a
         pointer outlive the scope, use `keep`."""
         share = detached_share(self, as_pointer(pointer, "the pointer"))
-        if share is not None:
+        if not has_left(share):
             close_share(share, False)
         return self
 
@@ -336,15 +371,15 @@ class PointerScope(Block):
 def detached_share(scope: PointerScope, pointer: Pointer) -> Share | None:
     """None if the pointer is null, and so has left already."""
     share = whole_of(share_in(pointer))
-    if remove_member(scope, share):
-        return share
-    if pointer._address and memory_of(share) is not None:
+    if not pointer._address or memory_in(share) is None:
+        return None
+    if not remove_member(scope, share) and not has_left(share):
         raise ArgumentError(f"this {type(pointer).__name__} is not attached to this scope")
-    return None
+    return share
 
 
 def is_in_scope(share: Share) -> bool:
-    return bool(share.scopes)
+    return share.attachments > 0
 
 
 @cython.final

@@ -6,7 +6,16 @@ from typing import Any
 
 import cython
 
-from tfptr.core.c_api import Borrowed, Dynamic, Py_REFCNT, disown_reference_count, i64
+from tfptr.core.c_api import (
+    FREE_THREADED,
+    Borrowed,
+    Done,
+    Dynamic,
+    Py_REFCNT,
+    atomic_add,
+    disown_reference_count,
+    i64,
+)
 from tfptr.core.interrupts import run_each
 from tfptr.core.links import parts_of, set_disowned
 from tfptr.core.memory import Memory, on_release
@@ -14,6 +23,8 @@ from tfptr.errors import RangeError
 from tfptr.runtime import lib
 
 c_close = cython.declare(Dynamic, lib.tfp_py_close)
+
+members_ended = cython.declare(i64, 0)  # tells scopes when to look for members that have left
 
 MAX_COUNT = cython.declare(cython.int, 67_108_863)
 
@@ -44,11 +55,12 @@ class Share:
     memory: Memory | None
     parent: Share | None
     link: Share | None  # what fields hold for this share, made when it is first stored
-    scopes: tuple[dict[Any, Any], ...] | None  # the members of each scope that it is attached to
     notes: Notes | None
     start = cython.declare(i64, visibility="readonly")
     end = cython.declare(i64, visibility="readonly")
     count: cython.int
+    attachments: cython.int  # to scopes
+    slot: cython.int  # its index among the members of the latest
     kind: cython.char
     origin: cython.char
     is_owner: cython.char  # the block is open for as long as this is
@@ -59,9 +71,9 @@ class Share:
         disown_reference_count(self)
 
     def __dealloc__(self) -> None:
-        self.link = None
-        memory, self.memory = self.memory, None
-        if self.is_owner and memory is not None:
+        if self.is_owner and self.memory is not None:
+            self.link = None
+            memory, self.memory = self.memory, None
             let_go(memory)
 
 
@@ -114,15 +126,16 @@ def foreign_share(memory: Memory, address: i64, size: i64 = 0) -> Share:
 @cython.cfunc
 @cython.inline
 def memory_in(share: Share) -> Memory | None:
-    with cython.critical_section(share):
-        memory, parent = share.memory, share.parent
-    return memory if parent is None else memory_of(parent)
+    """`memory_of`, for the compiler to inline."""
+    return share.memory if not FREE_THREADED and share.parent is None else memory_of(share)
 
 
 @cython.ccall
 def memory_of(share: Share) -> Memory | None:
     """None once the share has ended."""
-    return memory_in(share)
+    with cython.critical_section(share):
+        memory, parent = share.memory, share.parent
+    return memory if parent is None else memory_of(parent)
 
 
 @cython.ccall
@@ -157,23 +170,22 @@ def notes_of(share: Share) -> Notes:
 
 @cython.cfunc
 @cython.inline
-def name_owner(memory: Memory, owner: Share | None) -> cython.void:
+def name_owner(memory: Memory, owner: Share) -> Done:
     """Tells the memory's Cleanup whom to end if it finds itself in garbage."""
-    if memory.cleanup is None:
-        return
-    memory.cleanup.owner = cython.NULL
-    if owner is not None:
+    if memory.cleanup is not None:
         with cython.critical_section(owner):
+            memory.cleanup.owner = cython.NULL
             if owner.memory is memory and owner.is_owner:
                 memory.cleanup.owner = cython.cast(Borrowed, owner)
 
 
 @cython.cfunc
 @cython.inline
-def let_go(memory: Memory) -> cython.void:
+def let_go(memory: Memory) -> Done:
     """The owner is done with the memory, which the caller holds once. If others hold it too, it now
     counts as pinned."""
-    name_owner(memory, None)
+    if memory.cleanup is not None:
+        memory.cleanup.owner = cython.NULL
     if Py_REFCNT(memory) > 1 and memory.block is not None and not memory.is_disowned:
         c_close(memory.block)
 
@@ -186,22 +198,21 @@ def end_share(
     one gets True."""
     notes: Notes = None if reason is None else notes_of(share)
     with cython.critical_section(share):
-        memory, parent, link, scopes = share.memory, share.parent, share.link, share.scopes
+        memory, parent, link = share.memory, share.parent, share.link
         if memory is None and parent is None:
             return False
         if share.count > 1 and share.is_owner and not whatever_count:
             share.count -= 1
             return False
-        share.memory = share.parent = share.link = share.scopes = None
+        share.memory = share.parent = share.link = None
         if reason is not None:
             notes.reason = reason
         else:
             notes = share.notes
     # What was taken is dropped outside the section, since that can run any code.
     del link
-    if scopes is not None:
-        for members in scopes:
-            members.pop(share, None)
+    if share.attachments:
+        atomic_add(cython.address(members_ended), 1)
     if memory is not None and share.is_owner:
         if by_call:
             memory.is_closed = True
@@ -236,7 +247,7 @@ def is_counted(share: Share) -> cython.bint:
 
 
 @cython.cfunc
-def retain_share(share: Share) -> cython.void:
+def retain_share(share: Share) -> Done:
     with cython.critical_section(share):
         is_full = share.count == MAX_COUNT
         share.count += is_counted(share) and not is_full

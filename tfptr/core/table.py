@@ -11,7 +11,7 @@ from typing import Any
 
 import cython
 
-from tfptr.core.c_api import i64, load_bits, pause_collector, resume_collector
+from tfptr.core.c_api import DONE, Done, i64, load_bits, pause_collector, resume_collector
 from tfptr.core.links import hand_to_c
 from tfptr.core.share import Share
 
@@ -69,19 +69,22 @@ def covers(link: Share | None, address: i64) -> cython.bint:
 
 
 @cython.cfunc
-def set_link(links: Links, field: i64, link: Share | None, dropped: list[Any]) -> cython.void:
+@cython.inline
+def set_link(links: Links, field: i64, link: Share | None, dropped: list[Any]) -> Done:
+    if get_link(links, field) is not link:
+        change_link(links, field, link, dropped)
+
+
+@cython.cfunc
+def change_link(links: Links, field: i64, link: Share | None, dropped: list[Any]) -> Done:
     slot: i64 = field >> 3 & 15
     page = page_of(links, field)
     if page is None:
-        if link is None:
-            return
         was_running = pause_collector()
         page = links.last_page = links.pages[links.last_key] = [None] * 16
         resume_collector(was_running)
         links.has_unaligned |= field & 7 != 0
     old: Share = cython.cast(Share, page[slot])
-    if old is link:
-        return
     page[slot] = link
     if old is not None:
         dropped.append(old)
@@ -94,7 +97,7 @@ def set_link(links: Links, field: i64, link: Share | None, dropped: list[Any]) -
     if link is None:
         for slot in range(15, -1, -1):
             if page[slot] is not None:
-                return
+                return DONE
         del links.pages[links.last_key]
         links.last_page = None
 
@@ -103,20 +106,24 @@ def set_link(links: Links, field: i64, link: Share | None, dropped: list[Any]) -
 def linked_fields(links: Links, start: i64, end: i64) -> list[Any]:
     """The fields from `start` to `end` that have a link. The collector must be paused."""
     fields: list[Any] = []
-    key: i64
-    slot: i64
-    step: i64 = 1 if links.has_unaligned else 128
-    first: i64 = start & ~127
-    if (end - first) // step > len(links.pages):
-        keys = [each for each in links.pages if first <= each < end]
-    else:
-        keys = [key for key in range(first, end, step) if not key & 0x78]
-    for key in keys:
-        page = page_of(links, key)
-        for slot in range(0 if page is None else 16):
-            if page[slot] is not None and start <= key + 8 * slot < end:
-                fields.append(key + 8 * slot)
+    key: i64 = start & ~127
+    if (end - key) >> (0 if links.has_unaligned else 7) > len(links.pages):
+        for key in links.pages:
+            add_fields(fields, page_of(links, key), key, start, end)
+        return fields
+    while key < end:
+        if not key & 0x78:
+            add_fields(fields, page_of(links, key), key, start, end)
+        key += 1 if links.has_unaligned else 128
     return fields
+
+
+@cython.cfunc
+def add_fields(fields: list[Any], page: list[Any] | None, key: i64, start: i64, end: i64) -> Done:
+    slot: i64
+    for slot in range(0 if page is None else 16):
+        if page[slot] is not None and start <= key + 8 * slot < end:
+            fields.append(key + 8 * slot)
 
 
 @cython.cfunc
@@ -131,11 +138,15 @@ def all_links(links: Links) -> list[Any]:
 
 
 @cython.cfunc
+@cython.inline
 def link_for(links: Links, field: i64, address: i64) -> Share | None:
     """The link for the address that a field holds now, wherever it was stored."""
     link = get_link(links, field)
-    if covers(link, address):
-        return link
+    return link if covers(link, address) else moved_link(links, address)
+
+
+@cython.cfunc
+def moved_link(links: Links, address: i64) -> Share | None:
     if links.by_target is None and links.pages:
         was_running = pause_collector()
         links.by_target = {cython.cast(Share, each).start: each for each in all_links(links)}
@@ -164,7 +175,7 @@ def find_displaced(links: Links, start: i64, end: i64, dropped: list[Any]) -> cy
         return
     link: Share
     if links.by_target is not None:
-        for link in links.displaced[-16:]:
+        for link in links.displaced[max(0, len(links.displaced) - 16) :]:
             links.by_target.setdefault(link.start, link)
     if (end - start) >> 3 > 1024 * len(links.displaced):
         return

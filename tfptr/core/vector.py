@@ -7,7 +7,7 @@ from typing import Any
 import cython
 
 from tfptr.core.access import link_for_storing
-from tfptr.core.allocation import LARGEST, scratch
+from tfptr.core.allocation import scratch
 from tfptr.core.c_api import (
     Dynamic,
     PyBytes_AS_STRING,
@@ -21,7 +21,7 @@ from tfptr.core.c_api import (
 )
 from tfptr.core.layout import as_i64
 from tfptr.core.links import carried_links, link_within, links_of, share_from, write_linked
-from tfptr.core.memory import Memory, new_memory
+from tfptr.core.memory import LARGEST, Memory, new_memory
 from tfptr.core.pointer import Pointer, layout_of, pointer_to, reach
 from tfptr.core.share import FIXED, Share, new_share, revoke, same_extent
 from tfptr.core.table import Links, get_link, link_for, linked_fields, new_links, set_link
@@ -154,6 +154,7 @@ class Storage:
         words: bytes = PyBytes_FromStringAndSize(cython.NULL, 8 * len(links))
         data: i64 = cython.cast(i64, PyBytes_AS_STRING(words))
         address: i64 = 0
+        at: cython.Py_ssize_t
         for at in range(len(links)):
             links[at] = link_for_storing(links[at], cls, cython.address(address))
             store_bits(data + 8 * at, 8, address)

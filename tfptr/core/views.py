@@ -70,7 +70,11 @@ def new_view(
     view: View = View.__new__(View)
     items: Layout = layout if layout is not None and layout.kind else PLAIN_BYTES
     view.memory, view.address, view.size, view.is_readonly = memory, address, size, is_readonly
-    view.format, view.item_size, view.count = items.format, items.size, size // items.size
+    view.format, view.item_size, view.count = (
+        items.format,
+        items.size,
+        (size if items.size == 1 else cython.cdiv(size, items.size)),
+    )
     return view
 
 
@@ -132,7 +136,7 @@ def share_buffer(source: Any, layout: Layout, cls: Any, least_rank: cython.int) 
     if not PyBuffer_IsContiguous(buffer, b"C"):
         strides = memoryview(source).strides
         raise ArgumentError(f"a {cls.__name__} needs C-contiguous memory, not strides {strides}")
-    if buffer.len % layout.size:
+    if cython.cmod(buffer.len, layout.size):
         raise ArgumentError(
             f"{buffer.len} bytes are not a whole number of {layout.size}-byte elements"
         )

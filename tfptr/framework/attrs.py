@@ -31,9 +31,6 @@ class _SpanAccess(Access):
         self.kind = kind
         self.data, self.length = ffi.offsetof(ctype, "data"), ffi.offsetof(ctype, "length")
 
-    def span_of(self, value: Any) -> tuple[Any, int]:
-        raise NotImplementedError
-
     def read(self, pointer: Any, offset: int) -> Any:
         target = core.load(self.kind, pointer, offset + self.data)
         length = core.get_number(pointer, _LENGTH, offset + self.length)
@@ -43,10 +40,7 @@ class _SpanAccess(Access):
             self.kind, core.share_of(target), core.raw_address(target), min(length, LONG_MAX)
         )
 
-    def write(self, pointer: Any, offset: int, value: Any) -> None:
-        target, length = (None, 0) if value is None else self.span_of(value)
-        if target is value and length:
-            core.view(target, 0, length * target.sizeof())
+    def store(self, pointer: Any, offset: int, target: Pointer | None, length: int) -> None:
         core.store(
             pointer,
             offset + self.data,
@@ -56,15 +50,30 @@ class _SpanAccess(Access):
             length,
         )
 
+    def write(self, pointer: Any, offset: int, value: Any) -> None:
+        """Stores None, or pins position..limit of a pointer of the span's own class."""
+        length = 0 if value is None else self.length_of(value)
+        if length:
+            core.view(value, 0, length * value.sizeof())
+        self.store(pointer, offset, value, length)
+
+    def length_of(self, value: Any) -> int:
+        core.pin_of(value)
+        return core.range_size(value) // int(value.sizeof())
+
 
 class _TextAccess(_SpanAccess):
-    def span_of(self, value: Any) -> tuple[Any, int]:
-        if isinstance(value, BytePointer):
-            return value, core.text_length(value)
-        if not isinstance(value, (str, bytes)):
+    def write(self, pointer: Any, offset: int, value: Any) -> None:
+        if isinstance(value, (str, bytes)):
+            text = encode_text(value) if isinstance(value, str) else bytes(value)
+            self.store(pointer, offset, core.new_part(BytePointer, text), len(text))
+        elif value is None or isinstance(value, BytePointer):
+            super().write(pointer, offset, value)
+        else:
             raise wrong_type("the name", "a str, bytes or a BytePointer", value)
-        text = encode_text(value) if isinstance(value, str) else bytes(value)
-        return core.new_part(BytePointer, text), len(text)
+
+    def length_of(self, value: Any) -> int:
+        return core.text_length(value)
 
     def read(self, pointer: Any, offset: int) -> Any:
         text = super().read(pointer, offset)
@@ -72,14 +81,15 @@ class _TextAccess(_SpanAccess):
 
 
 class _ShapesAccess(_SpanAccess):
-    def span_of(self, value: Any) -> tuple[Any, int]:
-        if isinstance(value, PartialTensorShape):
-            core.pin_of(value)
-            return value, core.range_size(value) // value.sizeof()
-        if isinstance(value, (Pointer, set, dict, range)) or getattr(value, "ndim", 1) == 0:
-            raise wrong_type("the shapes", "a PartialTensorShape or a list of shapes", value)
-        shapes = [as_dims(shape) for shape in as_list(value, "the shapes")]
-        return shapes_part(shapes), len(shapes)
+    def write(self, pointer: Any, offset: int, value: Any) -> None:
+        if type(value) is not list:
+            if value is None or isinstance(value, PartialTensorShape):
+                return super().write(pointer, offset, value)
+            if isinstance(value, (Pointer, set, dict, range)) or getattr(value, "ndim", 1) == 0:
+                raise wrong_type("the shapes", "a PartialTensorShape or a list of shapes", value)
+            value = as_list(value, "the shapes")
+        shapes = list(map(as_dims, value))
+        self.store(pointer, offset, shapes_part(shapes), len(shapes))
 
 
 class Attrs(

@@ -79,13 +79,13 @@ class AbstractTF_Buffer(Struct):
     @staticmethod
     def newBuffer() -> TF_Buffer:
         """An empty buffer, as for an out-parameter."""
-        return allocate_buffers(core.blank(TF_Buffer), 1, 0)
+        return allocate_buffers(TF_Buffer, 1, 0)
 
     @staticmethod
     def newBufferFromString(contents: Buffer | str | Pointer, /) -> TF_Buffer:
         """A buffer that owns a copy of bytes, of UTF-8 text, or of a pointer's position..limit."""
         return allocate_filled(
-            core.blank(TF_Buffer), contents if type(contents) is bytes else _bytes_in(contents)
+            TF_Buffer, contents if type(contents) is bytes else _bytes_in(contents)
         )
 
     def delete(self) -> None:

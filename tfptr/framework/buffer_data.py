@@ -22,8 +22,7 @@ from tfptr.core import (
     link_at,
     memory_of,
     obtain,
-    on_release,
-    own,
+    own_block,
     owning_share,
     pointer_to,
     relink,
@@ -59,25 +58,20 @@ def fields_at(element: cython.longlong) -> cython.p_ulonglong:
     return cython.cast(cython.p_ulonglong, element)
 
 
-@cython.cfunc
-def own_buffers(pointer: Any, block: Any, count: Any, capacity: Any) -> Any:
-    memory = Memory(block)
-    on_release(memory, release_elements, link_elements)
-    return own(pointer, memory, block, count * SIZE, capacity)
+def allocate_buffers(subject: Any, count: Any, capacity: Any) -> Any:
+    """`subject` is the pointer that is to own them, or its class."""
+    block = obtain(count * SIZE, lib.tfp_py_buffers, (count,))
+    return own_block(subject, block, count * SIZE, capacity, observers)
 
 
-def allocate_buffers(pointer: Any, count: Any, capacity: Any) -> Any:
-    return own_buffers(pointer, obtain(count * SIZE, lib.tfp_py_buffers, (count,)), count, capacity)
-
-
-def allocate_filled(pointer: Any, contents: Any) -> Any:
+def allocate_filled(cls: Any, contents: Any) -> Any:
     """One buffer with a copy of `contents`, which are bytes or a `core.View`."""
     if type(contents) is bytes:
-        address: Any = cython.cast(cython.longlong, cython.cast(cython.p_char, contents))
-        size = len(contents)
+        address: Dynamic = cython.cast(cython.longlong, cython.cast(cython.p_char, contents))
+        size: Dynamic = len(contents)
     else:
         address, size = contents.address, contents.size
-    return own_buffers(pointer, obtain(size, c_copy, (address, size)), 1, 0)
+    return own_block(cls, obtain(size, c_copy, (address, size)), SIZE, 0, observers)
 
 
 def link_elements(memory: Any, address: Any, size: Any) -> None:
@@ -128,7 +122,7 @@ def leave_to_c(share: Any) -> cython.void:
 
 
 def release_elements(memory: Any) -> None:
-    """For a Memory that is going. The runtime itself frees a copy that Python has never seen."""
+    """For a Memory that is going. The runtime itself sees to buffers that Python has never read."""
     element: cython.longlong = memory.block
     end: cython.longlong = element + c_size(memory.block)
     while element < end:
@@ -224,3 +218,6 @@ class LastCall:
         data = foreign_share(memory, start, end - start)
         call(code, entry, data, address, length, True)
         revoke(data, FREED)
+
+
+observers = cython.declare(tuple, (link_elements, release_elements))

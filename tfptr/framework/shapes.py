@@ -27,8 +27,11 @@ _UNKNOWN_RANK = 255
 _LAYOUT = struct.Struct("14sBBq")  # dimensions, rank, encoding, element count
 _UNKNOWN = _LAYOUT.pack(b"", _UNKNOWN_RANK, 0, -1)
 
-# By encoding: the type of a packed size, how many fit, and the value that stands for unknown.
-_PACKINGS = (("H", 6, 0xFFFF), ("I", 3, 0xFFFFFFFF))
+# By encoding: the layout for each rank that fits, and the value that stands for unknown.
+_PACKINGS = (
+    ([struct.Struct(f"={rank}H{14 - 2 * rank}xBBq") for rank in range(7)], 0xFFFF),
+    ([struct.Struct(f"={rank}I{14 - 4 * rank}xBBq") for rank in range(4)], 0xFFFFFFFF),
+)
 _OUT_OF_LINE = len(_PACKINGS)
 # Other shapes point to an absl::InlinedVector<int64_t, 4>: twice the size plus one if the elements
 # are on the heap, then their address and capacity. Ours always has them right behind it.
@@ -37,21 +40,29 @@ _VECTOR = struct.Struct("QQQ16x")
 
 def as_dims(shape: Any) -> Dims:
     """The value of a PartialTensorShape, or of a list of sizes in which None is also unknown."""
-    if shape is None:
-        return None
-    if isinstance(shape, PartialTensorShape):
-        return shape._dims()
-    if is_integer(shape) or getattr(shape, "ndim", 1) != 1 or isinstance(shape, (set, dict)):
-        raise wrong_type("a shape", "a PartialTensorShape or a list of sizes", shape)
-    sizes = as_list(shape[: MAX_RANK + 1] if isinstance(shape, range) else shape, "a shape")
-    if len(sizes) > MAX_RANK:
+    if type(shape) is not list and type(shape) is not tuple:
+        if shape is None:
+            return None
+        if isinstance(shape, PartialTensorShape):
+            return shape._dims()
+        if is_integer(shape) or getattr(shape, "ndim", 1) != 1 or isinstance(shape, (set, dict)):
+            raise wrong_type("a shape", "a PartialTensorShape or a list of sizes", shape)
+        shape = as_list(shape[: MAX_RANK + 1] if isinstance(shape, range) else shape, "a shape")
+    if len(shape) > MAX_RANK:
         raise ArgumentError(f"a shape has at most {MAX_RANK} dimensions")
-    dims = tuple(-1 if size is None else as_long(size, "a dimension") for size in sizes)
-    if min(dims, default=0) < -1:
-        raise ArgumentError(f"a dimension is a size, or -1 or None if unknown, not {min(dims)}")
-    if _element_count(dims) > LONG_MAX:
+    dims, count = [], 1
+    for size in shape:
+        if size is None:
+            size = -1
+        elif type(size) is not int or not -1 <= size <= LONG_MAX:
+            size = as_long(size, "a dimension")
+        if size < -1:
+            raise ArgumentError(f"a dimension is a size, or -1 or None if unknown, not {size}")
+        dims.append(size)
+        count = -1 if count < 0 or size < 0 else count * size
+    if count > LONG_MAX:
         raise RangeError(f"the shape {describe(dims)} has more than 2**63 - 1 elements")
-    return dims
+    return tuple(dims)
 
 
 def describe(dims: Sequence[int] | None) -> str:
@@ -104,12 +115,13 @@ class PartialTensorShape(Struct, ctype="tfp_shape", defaults=_UNKNOWN):
         return cls() if dims is None else cls(dims)
 
     def _dims(self, offset: int = 0) -> Dims:
-        packed, rank, encoding, _ = _LAYOUT.unpack(core.read(self, offset, _LAYOUT.size))
+        packed = core.read(self, offset, _LAYOUT.size)
+        _, rank, encoding, _ = _LAYOUT.unpack(packed)
         if rank == _UNKNOWN_RANK:
             return None
-        if encoding < _OUT_OF_LINE and rank <= _PACKINGS[encoding][1]:
-            code, _, unknown = _PACKINGS[encoding]
-            sizes = struct.unpack_from(f"{rank}{code}", packed)
+        if encoding < _OUT_OF_LINE and rank < len(_PACKINGS[encoding][0]):
+            layouts, unknown = _PACKINGS[encoding]
+            sizes = layouts[rank].unpack(packed)[:rank]
             return tuple(-1 if size == unknown else size for size in sizes)
         # Raw bytes may have been written here, so only an address that tfptr stored is followed.
         vector = core.load(BytePointer, self, offset) if encoding == _OUT_OF_LINE else None
@@ -236,10 +248,11 @@ def _pack_all(shapes: Sequence[Dims]) -> tuple[bytes, dict[int, BytePointer]]:
             packed.append(_UNKNOWN)
             continue
         rank, count, largest = len(dims), _element_count(dims), max(dims) if dims else 0
-        for encoding, (code, room, unknown) in enumerate(_PACKINGS):
-            if rank <= room and largest < unknown:
-                sizes = struct.pack(f"{rank}{code}", *[size & unknown for size in dims])
-                packed.append(_LAYOUT.pack(sizes, rank, encoding, count))
+        for encoding, (layouts, unknown) in enumerate(_PACKINGS):
+            if rank < len(layouts) and largest < unknown:
+                packed.append(
+                    layouts[rank].pack(*map(unknown.__and__, dims), rank, encoding, count)
+                )
                 break
         else:
             packed.append(_LAYOUT.pack(b"", rank, _OUT_OF_LINE, count))

@@ -134,16 +134,11 @@ class NumberPointer(core.Numbers, ArrayPointer, Generic[T]):
         if not layout.matches(view.format, view.itemsize):
             raise MismatchError(f"get() needs a buffer of {layout.name}, not {view.format!r}")
         start, count = as_span(view.nbytes // layout.size, offset, length)
-        elements = core.view(self, 0, count * layout.size)
-        if view.c_contiguous:
-            target = core.blank(Pointer)
-            core.wrap(target, view)
-            core.write(target, start * layout.size, elements)
-        else:
-            import numpy
+        import numpy
 
-            strided = numpy.asarray(view)
-            strided.flat[start : start + count] = numpy.frombuffer(elements, strided.dtype).copy()
+        strided = numpy.asarray(view)
+        elements = core.read(self, 0, count * layout.size)
+        strided.flat[start : start + count] = numpy.frombuffer(elements, strided.dtype)
         return self
 
     def _put(self, first: Any, value: Any, more: tuple[Any, ...]) -> None:

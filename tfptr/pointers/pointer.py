@@ -192,7 +192,9 @@ class Pointer(core.Pointer):
     # ---- Other libraries ----
 
     def _dtype(self) -> Any:
-        return layout_of(self).code or "B"
+        import numpy
+
+        return numpy.dtype(layout_of(self).code or "B")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         import numpy

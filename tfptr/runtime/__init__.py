@@ -21,7 +21,6 @@ from tfptr.runtime.arguments import (
 )
 from tfptr.runtime.limits import MAX_SIZE, reclaim, refusal
 from tfptr.runtime.native import LONG_JOB, WORD_SIZE, address_of, ffi, lib, without_gil
-from tfptr.runtime.numpy_memory import numpy_allocator
 from tfptr.runtime.settings import Stats, configure, format_size, parse_size, stats, trim
 from tfptr.runtime.threads import deliver_messages, drain, set_background
 
@@ -53,7 +52,6 @@ __all__ = [
     "is_iterable",
     "lib",
     "native_allocator",
-    "numpy_allocator",
     "parse_size",
     "reclaim",
     "refusal",

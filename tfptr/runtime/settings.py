@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, SupportsIndex
 
 from tfptr.errors import ArgumentError, Error, RangeError
@@ -127,12 +128,11 @@ def configure(
     """
     values = (max_bytes, max_physical_bytes, cache_bytes, background)
     checked = [
-        (apply, check(value, name))
+        partial(apply, check(value, name))
         for (name, (check, apply)), value in zip(_SETTINGS.items(), values, strict=True)
         if value is not None
     ]
-    for apply, setting in checked:
-        apply(setting)
+    list(map(partial.__call__, checked))  # all in C, so that no interrupt comes between two
 
 
 def _configure_from_environment() -> None:

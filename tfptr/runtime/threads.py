@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
-from tfptr.runtime.native import lib, without_gil
+from tfptr.runtime.native import lib
 
-_set_background = without_gil("tfp_set_background")
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+set_background: Callable[[bool], None] = lib.tfp_py_set_background
 
 
 def deliver_messages() -> None:
@@ -26,12 +30,6 @@ def run_backlog() -> None:
     """Does the deallocations that are due on this thread, waiting for none that has begun."""
     lib.tfp_py_serve_inbox()
     lib.tfp_py_threads_help()
-
-
-def set_background(enabled: bool) -> None:
-    _set_background(enabled)
-    if not enabled:
-        lib.tfp_py_threads_stop()
 
 
 # These are C functions, so no signal handler can run inside one and have its exception ignored.
