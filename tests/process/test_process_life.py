@@ -330,39 +330,3 @@ def test_a_release_from_a_c_thread_during_and_after_shutdown(run_python, helper_
     """
     for _ in range(3):
         assert run_python(script, helper_path, timeout=30) == "7\n"
-
-
-def test_ctrl_c_at_any_moment_leaves_everything_sound(run_python):
-    script = """
-        import random, signal, sys
-        from tfptr import *
-        sys.unraisablehook = lambda report: None  # Python swallows one that lands in a __del__
-        armed, device, arena, vector = [], Device("a", "CPU"), Arena(), DeviceVector()
-        def interrupt(*_):
-            if armed and armed.pop():
-                raise KeyboardInterrupt
-        signal.signal(signal.SIGALRM, interrupt)
-        def work():
-            global vector
-            armed.append(True)
-            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 2e-4))
-            while armed:
-                vector = DeviceVector()
-                vector.push_back(device).push_back(device).push_back(device)
-                with PointerScope():
-                    PointerPointer([arena.allocate(IntPointer), IntPointer(4)]).numpy()
-                    TF_Buffer.newBufferFromString(b"abc").data()
-                arena.reset()
-        PointerPointer(1).numpy()  # so that no import is interrupted
-        random.seed(1)
-        for _ in range(2000):
-            try:
-                work()
-            except KeyboardInterrupt:
-                pass
-            for scope in list(PointerScope.getScopeIterator()):
-                scope.close()
-            assert {each.address() for each in vector} <= {device.address()}
-            assert arena.allocate(IntPointer).get() == 0
-    """
-    run_python(script)

@@ -28,7 +28,7 @@ class GraphNode:
 
 
 def _tensorflow() -> Any:
-    """The module that makes real tensors. It builds on this one, and loads only when it is needed."""
+    """The module that makes real tensors. It builds on this one, and loads only on need."""
     return import_module("tfptr.tf.handles")
 
 
