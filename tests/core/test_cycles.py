@@ -1,0 +1,102 @@
+"""Cycles that users make through deallocators, views and stored pointers."""
+
+import gc
+import threading
+
+import pytest
+
+import tfptr
+from tests.support import Freed, Ledger, foreign, unraisable
+from tfptr import BytePointer, PointerPointer, TF_Buffer
+
+
+class Holder:
+    """Its deallocator is its own method, which checks that the object is still whole."""
+
+    def __init__(self, log, keep):
+        self.log, self.freed = log, Freed(8)
+        self.kept = keep(BytePointer.adopt(foreign(8), 8, self.release).fill(7))
+
+    def release(self, address):
+        self.log.append(BytePointer.adopt(address, 8).get(7))
+        self.freed(address)
+
+
+class Vector(tfptr.PointerVector, element=BytePointer): ...
+
+
+KEEPS = {
+    "the pointer": lambda pointer: pointer,
+    "a cast": lambda pointer: pointer[2:],
+    "a memoryview": lambda pointer: pointer.asByteBuffer(),
+    "the pointer and a memoryview": lambda pointer: (pointer, pointer.asByteBuffer()),
+    "an element": lambda pointer: PointerPointer([pointer]),
+    "what an element gave": lambda pointer: PointerPointer([pointer]).get(),
+    "a vector": lambda pointer: Vector([pointer]),
+    "a buffer": lambda pointer: TF_Buffer().data(pointer),
+}
+
+
+@pytest.mark.parametrize("keep", KEEPS.values(), ids=list(KEEPS))
+def test_a_cycle_through_a_deallocator_is_freed_by_one_collection(keep):
+    gc.collect()
+    ledger, log = Ledger(), []
+    with unraisable() as errors:
+        holder = Holder(log, keep)
+        gc.collect()
+        assert not log
+        del holder
+        gc.collect()
+    assert log == [7] and not errors and ledger.settled
+
+
+def test_a_view_from_outside_a_cycle_keeps_its_deallocator_waiting():
+    log = []
+    view = Holder(log, KEEPS["the pointer"]).kept.numpy()
+    gc.collect()
+    assert not log and view.tolist() == [7] * 8
+    del view
+    gc.collect()
+    assert log == [7]
+
+
+def test_a_cycle_through_an_arena_s_cleanup_or_a_buffer_s_deallocator_is_freed():
+    def make():
+        arena, buffer = tfptr.Arena(), TF_Buffer().data(BytePointer(4))
+        arena.allocate(BytePointer)
+        arena.defer(lambda: log.append(type(arena)))
+        buffer.data_deallocator(lambda data, length: log.append(type(buffer)))
+
+    log, ledger = [], Ledger()
+    make()
+    gc.collect()
+    assert len(log) == 2 and set(log) == {tfptr.Arena, TF_Buffer} and ledger.settled
+
+
+def test_a_deallocator_that_a_collection_runs_may_wait_for_a_thread_that_uses_tfptr():
+    """With a lock of tfptr's held around any allocation of Python's, these two would deadlock."""
+
+    def use_tfptr():
+        vector = Vector([BytePointer(8)])
+        return vector.push_back(vector.get(0)).get(1).asByteBuffer().nbytes
+
+    def wait_for_a_thread(address):
+        thread = threading.Thread(target=lambda: results.append(use_tfptr()), daemon=True)
+        thread.start()
+        thread.join(10)
+        waits.append(thread.is_alive())
+
+    results, waits, thresholds = [], [], gc.get_threshold()
+    try:
+        for allocations in range(1, 60):  # so that the collection strikes each place in turn
+            gc.collect(0)
+            cycle = [BytePointer.adopt(4096, 1, wait_for_a_thread)]
+            cycle.append(cycle)
+            del cycle
+            gc.set_threshold(gc.get_count()[0] + allocations)
+            use_tfptr()
+            gc.set_threshold(*thresholds)
+    finally:
+        gc.set_threshold(*thresholds)
+    gc.collect()
+    assert waits == [False] * 59 and len(results) == 59
