@@ -1,11 +1,15 @@
 """Every public name, found by introspection, is called with what a careless caller might pass.
 
-A call may succeed. If it fails, it raises a tfptr.Error; it never crashes, hangs or leaks.
+A call may succeed, and then does what it would with plain Python numbers for NumPy's. If it fails,
+it raises a tfptr.Error and changes neither its subject nor its arguments. It never crashes, hangs
+or leaks.
 """
 
+import ctypes
 import faulthandler
 import inspect
 import itertools
+import operator
 import random
 import re
 
@@ -13,7 +17,17 @@ import numpy as np
 import pytest
 
 import tfptr
-from tfptr import BytePointer, Device, DeviceVector, FloatPointer, Pointer, TF_Buffer, TF_Output
+from tests.describing import describe
+from tfptr import (
+    BytePointer,
+    Device,
+    DeviceVector,
+    FloatPointer,
+    Pointer,
+    TF_Buffer,
+    TF_Output,
+    core,
+)
 
 
 def closed(pointer):
@@ -62,6 +76,15 @@ ARGUMENTS = {
     "output": TF_Output,
     "buffer": lambda: TF_Buffer.newBufferFromString(b"ab"),
 }
+
+# What a careful caller would have passed.
+CLEAN_FORMS = {"int8": 1, "uint64": 2**64 - 1, "float32": 1.5}
+
+# Their results differ from one call to the next, or point wherever the caller said.
+UNREPEATABLE = re.compile(
+    r"address|Address|hashCode|__hash__|toString|__repr__|[pP]hysicalBytes|trimMemory|Records"
+    r"|GetStats|stats|total|uninitialized|alloc$|AllocateRaw|adopt"
+)
 
 PROTOCOLS = {
     *("__getitem__", "__setitem__", "__len__", "__iter__", "__bool__", "__bytes__", "__call__"),
@@ -171,6 +194,53 @@ def argument_lists(function, generator, samples):
             yield names, keywords
 
 
+def fingerprint(value):
+    """Quicker than `describe`, and exact, but only for comparing one object with itself later."""
+    if not isinstance(value, Pointer):
+        return value.tobytes() if isinstance(value, np.ndarray) else describe(value)
+    fields = value.address(), value.position(), value.limit(), value.capacity()
+    share = core.share_of(value)
+    size = min(share.end - share.start, 256) if value.address() and share.is_sized else 0
+    elements = describe(value) if hasattr(value, "resize") else None
+    return fields, value.referenceCount(), size and ctypes.string_at(share.start, size), elements
+
+
+def call(label, function, arguments, options):
+    """What the call returned and left, or the class of its error. It asserts the rest."""
+    involved = [getattr(function, "__self__", None), *arguments, *options.values()]
+    before = [fingerprint(each) for each in involved]
+    try:
+        result = function(*arguments, **options)
+    except Exception as error:
+        if not isinstance(error, tfptr.Error) and not PYTHON_S_OWN.search(str(error)):
+            raise
+        assert [fingerprint(each) for each in involved] == before, f"{error!r} changed something"
+        return type(error)
+    finally:
+        if options:
+            tfptr.configure(max_bytes=0, max_physical_bytes=0)
+    if isinstance(result, tfptr.PointerScope):
+        result.close()
+    elif label.endswith("alloc") and type(result) is Pointer:
+        Pointer.free(result)
+    return result, involved[0]
+
+
+def differs_from_the_clean_form(label, get_function, names, keywords):
+    def seen(make):
+        options = {keyword: make(name) for keyword, name in keywords.items()}
+        outcome = call(label, get_function(), [make(name) for name in names], options)
+        if isinstance(outcome, type):
+            return "failed"
+        return describe(outcome[1] if UNREPEATABLE.search(label) else outcome)
+
+    if label.endswith(".getDirectBufferAddress"):  # a NumPy number does have a buffer
+        return None
+    careless = seen(lambda name: ARGUMENTS[name]())
+    clean = seen(lambda name: CLEAN_FORMS[name] if name in CLEAN_FORMS else ARGUMENTS[name]())
+    return careless not in (clean, "failed") and f"gave {careless}, not {clean}"
+
+
 def surprises(label, get_function, samples):
     generator = random.Random(label)
     for names, keywords in argument_lists(get_function(), generator, samples):
@@ -181,18 +251,14 @@ def surprises(label, get_function, samples):
         arguments = [ARGUMENTS[name]() for name in names]
         options = {keyword: ARGUMENTS[name]() for keyword, name in keywords.items()}
         try:
-            result = get_function()(*arguments, **options)
-            if isinstance(result, tfptr.PointerScope):
-                result.close()
-            elif label.endswith("alloc") and type(result) is Pointer:
-                Pointer.free(result)
-        except tfptr.Error:
-            pass
+            has_failed = isinstance(call(label, get_function(), arguments, options), type)
+            if has_failed or CLEAN_FORMS.keys().isdisjoint([*names, *keywords.values()]):
+                continue
+            surprise = differs_from_the_clean_form(label, get_function, names, keywords)
         except Exception as error:
-            if not PYTHON_S_OWN.search(str(error)):
-                yield f"{label}({', '.join(names)}, {keywords}): {error!r}"
-        if keywords:
-            tfptr.configure(max_bytes=0, max_physical_bytes=0)
+            surprise = repr(error)
+        if surprise:
+            yield f"{label}({', '.join(names)}, {keywords}): {surprise}"
 
 
 def read_property(make, name):
@@ -225,13 +291,74 @@ def test_bad_arguments_raise_a_tfptr_error(name, value, tmp_path, monkeypatch):
     faulthandler.dump_traceback_later(120, exit=True, file=2)
     try:
         found = [
-            each for call in calls_of(name, value) for each in itertools.islice(surprises(*call), 2)
+            each for it in calls_of(name, value) for each in itertools.islice(surprises(*it), 2)
         ]
     finally:
         faulthandler.cancel_dump_traceback_later()
         for scope in list(tfptr.PointerScope.getScopeIterator()):
             scope.close()
     assert not found, "\n".join(found)
+
+
+# The same operation on a pointer and on a list of its numbers, which must not change its length.
+MODELLED = {
+    "index": (lambda p, a: np.array(p[a]).tolist(), lambda m, a: m[a]),
+    "slice from": (lambda p, a: p[a:].tolist(), lambda m, a: m[a:]),
+    "slice to": (lambda p, a: p[:a].tolist(), lambda m, a: m[:a]),
+    "assign to": (lambda p, a: p.__setitem__(a, 9), lambda m, a: assign_to(m, a)),
+    "assign": (lambda p, a: p.__setitem__(2, a), lambda m, a: m.__setitem__(2, number(a))),
+    "put at": (lambda p, a: p.put(a, 9) and None, lambda m, a: put_at(m, a)),
+    "put": (lambda p, a: p.put(2, a) and None, lambda m, a: m.__setitem__(2, number(a))),
+    "put a list": (
+        lambda p, a: p.put([9, a]) and None,
+        lambda m, a: m.__setitem__(slice(2), [9, number(a)]),
+    ),
+    "move and get": (lambda p, a: p.getPointer().position(a).get(), lambda m, a: m[unsigned(a)]),
+    "limit": (lambda p, a: p.getPointer().limit(a).tolist(), lambda m, a: m[: unsigned(a)]),
+    "construct": (lambda p, a: type(p)([a]).tolist(), lambda m, a: [number(a)]),
+}
+
+
+def number(value):
+    assert np.ndim(value) == 0
+    return np.asarray(value).item()
+
+
+def unsigned(value):
+    assert operator.index(value) >= 0
+    return operator.index(value)
+
+
+def assign_to(model, key):
+    model[key] = [9] * len(model[key]) if isinstance(key, slice) else 9
+
+
+def put_at(model, value):
+    """`put(1.5, 9)` has no index, and so is two values."""
+    if hasattr(value, "__index__") and not isinstance(value, bool):
+        model[unsigned(value)] = 9
+    else:
+        model[:2] = number(value), 9
+
+
+@pytest.mark.parametrize("operation", MODELLED)
+@pytest.mark.parametrize("kind", [BytePointer, tfptr.LongPointer, tfptr.DoublePointer])
+def test_a_call_that_succeeds_does_what_a_list_would(kind, operation):
+    act, act_on_model = MODELLED[operation]
+    successes = 0
+    for name, make in ARGUMENTS.items():
+        pointer, model = kind([5, 6, 7]), [5, 6, 7]
+        try:
+            result = act(pointer, make())
+        except tfptr.Error:
+            assert pointer.tolist() == model, name
+            continue
+        expected = act_on_model(model, make())
+        if kind is tfptr.DoublePointer:  # which rounds
+            result, expected, model = (np.array(each, float) for each in (result, expected, model))
+        np.testing.assert_equal((result, pointer.tolist()), (expected, model), name)
+        successes += 1
+    assert successes >= 3
 
 
 INTEGER_CLASSES = {
