@@ -330,6 +330,11 @@ intptr_t tfp_py_tf_run(const tfp_py_tf_plan *plan, const char *request, tfp_allo
     return outcome;
 }
 
+intptr_t tfp_py_tf_run_plain(const tfp_py_tf_plan *plan, const char *request,
+                             tfp_py_tf_result *results) {
+    return tfp_py_tf_run(plan, request, NULL, plan->plain_options, NULL, results);
+}
+
 /* ---- Eager ---- */
 
 void tfp_py_tf_delete_handle(uintptr_t handle) {

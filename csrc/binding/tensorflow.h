@@ -152,6 +152,7 @@ typedef struct tfp_py_tf_plan {
     tfp_output *fetches;
     void **targets;
     int feed_count, fetch_count, target_count;
+    const tfp_buffer *plain_options;
 } tfp_py_tf_plan;
 
 typedef struct tfp_py_tf_op {
@@ -166,6 +167,9 @@ typedef struct tfp_py_tf_op {
  * `allocator`, which may be NULL, as may `options`, `metadata` and `cancellation`. */
 intptr_t tfp_py_tf_run(const tfp_py_tf_plan *plan, const char *request, tfp_allocator *allocator,
                        const tfp_buffer *options, tfp_buffer *metadata, tfp_py_tf_result *results);
+/* The usual run, with few arguments, since each one costs cffi time. */
+intptr_t tfp_py_tf_run_plain(const tfp_py_tf_plan *plan, const char *request,
+                             tfp_py_tf_result *results);
 intptr_t tfp_py_tf_execute(const tfp_py_tf_op *op, const char *request, tfp_allocator *allocator,
                            void *cancellation, tfp_py_tf_handle *outputs);
 intptr_t tfp_py_tf_new_handle(const char *request, tfp_allocator *allocator, tfp_py_tf_handle *out);

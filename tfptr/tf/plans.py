@@ -37,6 +37,7 @@ _REMOTE_GRACE_SECONDS = 2.0
 _MAX_KNOWN_SHAPES = 512
 
 _run = without_gil("tfp_py_tf_run")
+_run_plain = without_gil("tfp_py_tf_run_plain")
 _close = without_gil("tfp_py_tf_close")
 _drop = without_gil("tfp_py_tf_drop_session")
 _delete_status, _discard = lib.tfp_py_tf_delete_status, lib.tfp_py_tf_discard_results
@@ -182,6 +183,7 @@ class Plan:
             settings.insists_on_calling_thread or not can_wait
         )
         self._options = run_options(self._in_calling_thread, None, None)
+        self._pointer.plain_options = self._options.pointer
         self._plain = self._has_work and not (
             self._open_ended or self._echoes or settings.allocator is not None
         )
@@ -199,10 +201,9 @@ class Plan:
             parts += head, value.tobytes()
         if not self._plain:
             return self.run(values)
-        results, options = _new(self._results_type), self._options.pointer
-        status, request = Resource(_delete_status), b"".join(parts)
+        results, status = _new(self._results_type), Resource(_delete_status)
         try:
-            outcome = status.acquire(_run, self._pointer, request, _NULL, options, _NULL, results)
+            outcome = status.acquire(_run_plain, self._pointer, b"".join(parts), results)
             if not outcome:
                 return take_arrays(results)
         except BaseException:
