@@ -54,6 +54,7 @@ class Case:
     then: str = ""
     steps: tuple = ()  # other calls whose outcome is allowed, for a `call` that is several
     watches_heap: bool = False
+    seconds_to_settle: float = 0  # for work that an interrupt leaves to another thread
 
     def __str__(self):
         return " ".join(f"{self.call} after {self.setup or 'nothing'}".split())
@@ -154,7 +155,7 @@ def outcome(case, extra, act):
         on_another_thread(lambda: exec(compiled(case.then), names))
     names.clear()
     Pointer.deallocateReferences()
-    deadline = time.monotonic() + 2  # for work that an interrupt has left to another thread
+    deadline = time.monotonic() + case.seconds_to_settle
     while held() != before and time.monotonic() < deadline:
         time.sleep(0.001)
     seen["log"] = describe(log)
@@ -225,7 +226,10 @@ def prepared(case, extra):
     exec(compiled(case.setup), names)
     yield names
     exec(compiled(case.then), names)
+    log = names["log"]  # deallocators may write to memory that it keeps
     names.clear()
+    Pointer.deallocateReferences()
+    log.clear()
 
 
 # ---- Whether the cases cover every public call ----
@@ -254,7 +258,7 @@ def calls_in(case, **extra):
                 found.add(value if isinstance(value, type) or inspect.isfunction(value) else None)
             elif not inspect.ismodule(value):
                 owner = value if isinstance(value, type) else type(value)
-                found.update(identity(owner, each) for each in members if hasattr(value, each))
+                found.update(identity(owner, each) for each in members if each in dir(owner))
     return found
 
 

@@ -68,6 +68,25 @@ def test_an_interrupt_leaves_the_old_state_or_the_new(case):
     check(case, **NAMES)
 
 
+class Finalized:
+    def __del__(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("case", "complaint"),
+    [
+        (Case(NUMBERS, "int(p.put(0, 7).get()), p.put(1, 7)"), "got, old"),
+        (Case("f = Finalized()", "del f"), "lost the interrupt"),
+        (Case("", "c = [IntPointer(1)]; c.append(c); int(); c.clear()"), "leaked"),
+    ],
+    ids=["two steps", "a __del__", "a cycle"],
+)
+def test_the_check_finds_planted_faults(case, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        check(case, Finalized=Finalized)
+
+
 # These change nothing, and make nothing that needs freeing.
 ONLY_READ = """address isNull sizeof offsetof referenceCount equals hashCode toString memchr memcmp
     getDirectBufferAddress totalBytes totalCount maxBytes maxPhysicalBytes physicalBytes
@@ -102,7 +121,7 @@ def test_every_public_call_that_changes_something_has_a_case():
         and name not in BASES
         and not (is_elsewhere(call, name))
     ]
-    assert not missing
+    assert not missing, " ".join(missing)
 
 
 def is_elsewhere(call, name):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.interrupting import Case, check
+from tests.interrupting import LARGE, Case, check
+from tests.support import address_of, ffi, foreign, libc
 from tfptr import PaddingFIFOQueue, TF_Buffer
 
 
@@ -12,6 +13,16 @@ def noting(log):
 
 NAMES = {"Attrs": PaddingFIFOQueue.Attrs, "Free": TF_Buffer.Data_deallocator_Pointer_long}
 NAMES["noting"] = noting
+
+
+def filled_by_c():
+    """A buffer with malloc'ed data, as a C function leaves it."""
+    buffer = TF_Buffer()
+    ffi.cast("size_t *", buffer.address())[0:3] = foreign(LARGE), LARGE, address_of(libc.free)
+    return buffer
+
+
+NAMES["filled_by_c"] = filled_by_c
 
 COPY = "b = TF_Buffer.newBufferFromString(b'abc')"
 LENT = "b = TF_Buffer().data(BytePointer(b'abc')).length(3)"
@@ -35,6 +46,8 @@ CASES = [
     Case(f"{COPY}; data = b.data()", "b.close()"),
     Case(f"{COPY}; data = b.data()", "del b"),
     Case(COPY, "pickle.loads(pickle.dumps(b))"),
+    Case("_b = filled_by_c()", "_b.close()", watches_heap=True),
+    Case("_b = filled_by_c()", "_b.data()", watches_heap=True),
     Case(FREED, "b.delete()"),
     Case(FREED, "del b"),
     Case(f"{FREED}; view = BytePointer(b.data()).capacity(3).numpy(); b.close()", "del view"),
@@ -74,6 +87,7 @@ CASES = [
     Case(WRAPPED, "w.first(t)"),
     Case(WRAPPED, "w.second(t)"),
     Case(WRAPPED, "w.put(t, t)"),
+    Case("w = WrappedAllocator(2)", "w.position(1)"),
     # Devices and feeds
     Case("", "DeviceVector(Device('a', 'CPU', 1)), DeviceVector.Iterator()"),
     Case(DEVICES, "v.push_back(d)"),

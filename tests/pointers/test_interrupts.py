@@ -67,6 +67,11 @@ CASES = [
     Case(NUMBERS, "p.numpy((2, 2)), p.asBuffer(), p.asByteBuffer(), p.cdata, p._as_parameter_"),
     Case(NUMBERS, "np.from_dlpack(p), np.asarray(p)"),
     # Writing
+    *(
+        Case(f"p = {name}Pointer([0, 0, 0]); out = np.ones(2, p.numpy().dtype)", call)
+        for name in TYPED
+        for call in ("p.put([1, 1])", "p.get(out)", "p.position(1)")
+    ),
     Case(NUMBERS, "p.put(9)"),
     Case(NUMBERS, "p.put(1, 9)"),
     Case(NUMBERS, "p.put([7, 8, 9])"),

@@ -83,7 +83,7 @@ CASES = [
     Case("", "execute('IdentityN', [large, large])"),
     Case("", FAILS.format("execute('AddV2', small, large)")),
     # One that may wait, and so runs on a stand-in thread.
-    Case("", "execute('TensorDataset', [large], output_shapes=[[5000]])"),
+    Case("", "execute('TensorDataset', [large], output_shapes=[[5000]])", seconds_to_settle=10),
     # Models
     Case(MODEL, "m(x=small.reshape(1, 4))"),
     Case(MODEL, "signature(x=large), signature.run({'x': large})"),
