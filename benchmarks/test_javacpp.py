@@ -13,10 +13,8 @@ from benchmarks.harness import row, rows
 
 SECTION = "Beside JavaCPP"
 JAVACPP = "org.bytedeco:javacpp:1.5.14"
-OPTIONS = {
-    "JavaCPP": [],
-    "JavaCPP, maxPhysicalBytes=0": ["-Dorg.bytedeco.javacpp.maxPhysicalBytes=0"],
-}
+DEFAULT, TUNED = "JavaCPP", "JavaCPP, maxPhysicalBytes=0"
+OPTIONS = {DEFAULT: [], TUNED: ["-Dorg.bytedeco.javacpp.maxPhysicalBytes=0"]}
 CONTENDERS = ["tfptr", *OPTIONS]
 SOURCES = Path(__file__).with_name("javacpp")
 BUILD = Path("build/javacpp").resolve()
@@ -69,33 +67,39 @@ def replay(measure, figures, unit="s"):
     measure.reported(iter(figures).__next__, len(figures), unit)
 
 
-def case(work, goal, job, statement, per=1):
-    return SECTION, work, CONTENDERS, goal and {"JavaCPP": goal}, (job, statement, per)
+def case(work, goals, job, statement, per=1):
+    return SECTION, work, CONTENDERS, goals, (job, statement, per)
 
 
 @rows(
-    case("allocate and close 64 bytes", 4, "close", "BytePointer(64).close()"),
+    case("allocate and close 64 bytes", {DEFAULT: 4, TUNED: 1}, "close", "BytePointer(64).close()"),
     case(
         "1,000 allocations in a scope, each",
-        3,
+        {DEFAULT: 3, TUNED: 1},
         "scope",
         "with PointerScope():\n for _ in range(1000): BytePointer(64)",
         1000,
     ),
     case(
         "`Attrs` with three chained setters",
-        2,
+        {DEFAULT: 2},
         "attrs",
         "Attrs().Capacity(8).Container('box').SharedName('name')",
     ),
     case(
         "`newBufferFromString` of 1 KiB, then `delete`",
-        4,
+        {DEFAULT: 4, TUNED: 1},
         "buffer",
         "TF_Buffer.newBufferFromString(kibibyte).delete()",
     ),
-    case("`DeviceVector` of 1,000: bulk put", None, "vector_put", "vector.put(devices)"),
-    case("`DeviceVector` of 1,000: bulk get", None, "vector_get", "vector.get()"),
+    case(
+        "`DeviceVector` of 1,000: bulk put",
+        {DEFAULT: 1},
+        "vector_put",
+        "vector.put(backwards); vector.put(devices)",  # so that every element changes
+        2,
+    ),
+    case("`DeviceVector` of 1,000: bulk get", {DEFAULT: 1}, "vector_get", "vector.get()"),
     case("read one float", None, "get", "floats.get(500)"),
 )
 def test_small_jobs(contender, case, measure):
@@ -110,16 +114,17 @@ def test_small_jobs(contender, case, measure):
         "kibibyte": bytes(1024),
         "floats": tfptr.FloatPointer(1000),
         "devices": devices,
+        "backwards": devices[::-1],
         "vector": tfptr.DeviceVector(devices),
     }
     measure.statement(statement, names, per=per)
 
 
-@row(SECTION, "touch and drop 64 MiB, 200 times", CONTENDERS, {"JavaCPP": 10})
+@row(SECTION, "touch and drop 64 MiB, 200 times", CONTENDERS, {DEFAULT: 10})
 def test_churn(contender, measure):
     replay(measure, samples(contender, "churn")["churn"])
 
 
-@row(SECTION, "touch and drop 64 MiB, 200 times: peak RSS", CONTENDERS, {"JavaCPP": 20})
+@row(SECTION, "touch and drop 64 MiB, 200 times: peak RSS", CONTENDERS, {DEFAULT: 20})
 def test_churn_peak(contender, measure):
     replay(measure, samples(contender, "churn")["churn_peak"], "B")

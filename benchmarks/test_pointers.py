@@ -31,9 +31,20 @@ ALLOCATION = [
     job(
         "Allocation",
         "allocate and drop 64 bytes",
-        {**ALLOCATE_64, "np.zeros": "zeros(64, uint8)"},
-        {"ffi.gc(malloc, free)": 1 / 1.3},
+        {**ALLOCATE_64, "ffi.new": "ffi_new('char[64]')", "np.zeros": "zeros(64, uint8)"},
+        {"ffi.new": 1, "ffi.gc(malloc, free)": 1 / 1.3},
     ),
+    *[
+        job("Allocation", work, {"tfptr": ours, "ffi.new": theirs}, {"ffi.new": 1})
+        for work, ours, theirs in [
+            ("allocate and drop 3 kB", "BytePointer(3000)", "ffi_new('char[3000]')"),
+            ("allocate and drop 30 kB", "BytePointer(30_000)", "ffi_new('char[30000]')"),
+            ("allocate and drop 300 kB", "BytePointer(300_000)", "ffi_new('char[300000]')"),
+            ("allocate and drop a struct", "Point()", "ffi_new('struct point *')"),
+            ("allocate 3 kB and read", "FloatPointer(750).get(5)", "ffi_new('float[750]')[5]"),
+            ("a fresh out-parameter, read once", "IntPointer(1).get()", "ffi_new('int *')[0]"),
+        ]
+    ],
     job(
         "Allocation",
         "allocate and drop 64 bytes from an `Arena`",
@@ -44,6 +55,18 @@ ALLOCATION = [
         {"ffi.gc(malloc, free)": 1},
         "arena = Arena(); allocate = arena.allocate",
         10_000,
+    ),
+    job(
+        "Allocation",
+        "from an `Arena`, two types in turn, each",
+        {
+            "tfptr": "for _ in range(500): allocate(IntPointer, 16); allocate(DoublePointer, 5)\n"
+            "arena.reset()",
+            "ffi.new": "for _ in range(500): ffi_new('int[16]'); ffi_new('double[5]')",
+        },
+        {"ffi.new": 1.2},
+        "arena = Arena(); allocate = arena.allocate",
+        1000,
     ),
     *[
         job(
@@ -67,19 +90,24 @@ ALLOCATION = [
         "Allocation",
         "adopt and drop foreign memory",
         {"tfptr": "BytePointer.adopt(malloc(64), 64, free)", "ffi.gc": "ffi_gc(malloc(64), free)"},
+        {"ffi.gc": 0.9},
     ),
 ]
 
 ELEMENTS = "p, a = FloatPointer(1000), zeros(1000, float32)"
-INTEGERS = "p, a = IntPointer(1000), zeros(1000, 'int32')"
+INTEGERS = "p, a = IntPointer(1000), zeros(1000, int32)"
+POINTS = "p, c, t = Point(), ffi_new('struct point *'), CtypesPoint()"
 ACCESS = [
     *[
-        job("Access", work, {"tfptr": ours, "NumPy": theirs}, {"NumPy": 1 / 2.5}, setup)
-        for work, ours, theirs, setup in [
-            ("`get(i)`", "p.get(500)", "a[500]", ELEMENTS),
-            ("`p[i]`", "p[500]", "a[500]", ELEMENTS),
-            ("`put(i, v)`, float", "p.put(500, 1.5)", "a[500] = 1.5", ELEMENTS),
-            ("`put(i, v)`, int", "p.put(500, 7)", "a[500] = 7", INTEGERS),
+        job("Access", work, {"tfptr": ours, "NumPy": theirs}, {"NumPy": goal}, setup)
+        for work, ours, theirs, goal, setup in [
+            ("`get(i)`", "p.get(500)", "a[500]", 1.5, ELEMENTS),
+            ("`p[i]`", "p[500]", "a[500]", 1.5, ELEMENTS),
+            ("`put(i, v)`, float", "p.put(500, 1.5)", "a[500] = 1.5", 1.2, ELEMENTS),
+            ("`put(i, v)`, int", "p.put(500, 7)", "a[500] = 7", 1.2, INTEGERS),
+            ("`position(i).get()`", "p.position(500).get()", "a[500]", 0.8, ELEMENTS),
+            ("slice", "p[10:20]", "a[10:20]", 0.8, ELEMENTS),
+            ("cast", "IntPointer(p)", "a.view(int32)", 1, ELEMENTS),
         ]
     ],
     job(
@@ -90,33 +118,36 @@ ACCESS = [
         ELEMENTS,
         1000,
     ),
-    job("Access", "slice", {"tfptr": "p[10:20]", "NumPy": "a[10:20]"}, None, ELEMENTS),
-    job("Access", "cast", {"tfptr": "IntPointer(p)", "NumPy": "a.view('int32')"}, None, ELEMENTS),
-    job(
-        "Access",
-        "a fresh out-parameter, read once",
-        {"tfptr": "IntPointer(1).get()", "cffi": "ffi_new('int *')[0]"},
-    ),
     job(
         "Access",
         "read a struct field",
         {"tfptr": "p.x()", "cffi": "c.x", "ctypes": "t.x"},
-        setup="p, c, t = Point(), ffi_new('struct point *'), CtypesPoint()",
+        {"cffi": 1},
+        POINTS,
+    ),
+    job(
+        "Access",
+        "write a struct field",
+        {"tfptr": "p.x(3)", "cffi": "c.x = 3", "ctypes": "t.x = 3"},
+        {"cffi": 1},
+        POINTS,
     ),
     job(
         "Access",
         "text to C and back",
         {
             "tfptr": "BytePointer(text).getString()",
-            "cffi": "ffi.string(ffi_new('char[]', text.encode())).decode()",
+            "cffi": "ffi_string(ffi_new('char[]', text.encode())).decode()",
         },
-        setup="text = 'forty characters of text, more or less é'",
+        {"cffi": 1},
+        "text = 'forty characters of text, more or less é'",
     ),
     job(
         "Access",
         "a callback from C, each",
         {"tfptr": "lib.qsort(c, 2, 4, ours)", "cffi": "lib.qsort(c, 2, 4, theirs)"},
-        setup="c = ffi_new('int[2]'); ours = Compare(lambda a, b: 0).cdata\n"
+        {"cffi": 0.7},
+        "c = ffi_new('int[2]'); ours = Compare(lambda a, b: 0).cdata\n"
         "theirs = ffi.callback('int (*)(const void *, const void *)', lambda a, b: 0)",
     ),
 ]
@@ -127,7 +158,7 @@ VIEWS = [
         "a NumPy view",
         {
             "tfptr": "p.numpy()",
-            "np.frombuffer(ffi.buffer(p))": "frombuffer(ffi.buffer(c), float32)",
+            "np.frombuffer(ffi.buffer(p))": "frombuffer(ffi_buffer(c), float32)",
         },
         {"np.frombuffer(ffi.buffer(p))": 1 / 2},
         "p, c = FloatPointer(1000), ffi_new('float[1000]')",
@@ -137,20 +168,21 @@ VIEWS = [
         "allocate, and take the first NumPy view",
         {
             "tfptr": "FloatPointer(16).numpy()",
-            "cffi": "frombuffer(ffi.buffer(ffi_new('float[16]')), float32)",
+            "cffi": "frombuffer(ffi_buffer(ffi_new('float[16]')), float32)",
         },
+        {"cffi": 1.3},
     ),
     job(
         "Views",
         "pass memory to C",
-        {"tfptr": "lib.memcmp(p.cdata, c, 0)", "NumPy": "lib.memcmp(ffi.from_buffer(a), c, 0)"},
+        {"tfptr": "lib.memcmp(p.cdata, c, 0)", "NumPy": "lib.memcmp(from_buffer(a), c, 0)"},
         setup=f"{ELEMENTS}; c = ffi_new('int *')",
     ),
     job(
         "Views",
         "wrap an array",
-        {"tfptr": "FloatPointer(a)", "cffi": "ffi.from_buffer('float[]', a)"},
-        None,
+        {"tfptr": "FloatPointer(a)", "cffi": "from_buffer('float[]', a)"},
+        {"cffi": 1},
         ELEMENTS,
     ),
 ]
@@ -200,8 +232,19 @@ BULK = [
     ),
 ]
 
+THREE_SETTERS = "Attrs().Capacity(8).Container('box').SharedName('name')"
+ATTRS = job(
+    "The queue",
+    "`Attrs` with all four setters",
+    {
+        "tfptr": f"{THREE_SETTERS}.Shapes([[-1], [3, None]])",
+        "itself without `Shapes`": THREE_SETTERS,
+    },
+    {"itself without `Shapes`": 1 / 3},
+)
 
-@rows(*ALLOCATION, *ACCESS, *VIEWS, *BULK)
+
+@rows(*ALLOCATION, *ACCESS, *VIEWS, *BULK, ATTRS)
 def test_statement(contender, case, measure):
     statements, setup, per = case
     prepared = dict(names())

@@ -85,6 +85,8 @@ public class Bench {
         FloatPointer floats = new FloatPointer(1000);
         Device[] devices = new Device[1000];
         Arrays.setAll(devices, i -> new Device());
+        Device[] backwards = new Device[devices.length];
+        Arrays.setAll(backwards, i -> devices[devices.length - 1 - i]);
         Devices vector = new Devices();
 
         time("close", 1, i -> new BytePointer(64).close());
@@ -100,8 +102,9 @@ public class Bench {
             sink = sum;
         });
         time("vector_put", 1, i -> {
-            if (vector.size() != devices.length) vector.resize(devices.length);
-            for (int j = 0; j < devices.length; j++) vector.put(j, devices[j]);
+            Device[] source = i % 2 == 0 ? backwards : devices;
+            if (vector.size() != source.length) vector.resize(source.length);
+            for (int j = 0; j < source.length; j++) vector.put(j, source[j]);
         });
         time("vector_get", 1, i -> {
             Device[] copy = new Device[(int) vector.size()];
