@@ -379,13 +379,13 @@ intptr_t tfp_py_tf_new_handle(const char *request, tfp_allocator *allocator,
     return tf_outcome(refusal, status);
 }
 
-intptr_t tfp_py_tf_share(void *envelope, const char *request, tfp_py_tf_handle *out) {
+intptr_t tfp_py_tf_share(void *message, const char *request, tfp_py_tf_handle *out) {
     tf_reader reader = {.next = request};
     tf_read_head(&reader);
     const tfp_py_tf_input *head = &reader.head;
     void *tensor =
         tfp_py_tf.TF_NewTensor((int)head->type, reader.dims, (int)head->rank, (void *)head->address,
-                               (size_t)head->size, tfp_py_post, envelope);
+                               (size_t)head->size, tfp_py_post, message);
     void *status = tfp_py_tf.TF_NewStatus();
     *out = (tfp_py_tf_handle){tensor ? (uintptr_t)tf_handle_on(tensor, status) : 0, head->type};
     return tf_outcome(tensor ? TFP_OK : TFP_INVALID, status);

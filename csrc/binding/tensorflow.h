@@ -175,9 +175,9 @@ intptr_t tfp_py_tf_execute(const tfp_py_tf_op *op, const char *request, tfp_allo
 intptr_t tfp_py_tf_new_handle(const char *request, tfp_allocator *allocator, tfp_py_tf_handle *out);
 intptr_t tfp_py_tf_list_devices(tfp_py_tf_session *session, void **out);
 
-/* A handle on the very bytes of one TFP_PY_TF_COPY input. It posts `envelope` when they are free.
+/* A handle on the very bytes of one TFP_PY_TF_COPY input. It posts `message` when they are free.
  */
-intptr_t tfp_py_tf_share(void *envelope, const char *request, tfp_py_tf_handle *out);
+intptr_t tfp_py_tf_share(void *message, const char *request, tfp_py_tf_handle *out);
 intptr_t tfp_py_tf_read(uintptr_t handle, tfp_py_tf_result *result);
 
 /* Refuses further calls, perhaps cancels those in progress, and gives up the owner's place. Any
