@@ -13,6 +13,7 @@ import pytest
 import tfptr
 import tfptr.testing
 import tfptr.tf
+from build_ffi import COMPILED, NATIVE
 
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = ["LICENSE", "MANIFEST.in", "README.md", "build_ffi.py", "pyproject.toml", "csrc", "tfptr"]
@@ -64,10 +65,23 @@ def check_quickstart(site):
     assert "decompresses to the file: True" in output
 
 
-def test_the_wheel_is_abi3_and_runs_the_quickstart(wheel, site):
-    assert "-cp310-abi3-" in wheel.name or sysconfig.get_config_var("Py_GIL_DISABLED")
+def test_the_wheel_is_for_this_python_and_runs_the_quickstart(wheel, site):
+    python = f"cp{sysconfig.get_config_var('py_version_nodot')}"
+    assert f"-{python}-{python}{sys.abiflags}-" in wheel.name
+    suffix = sysconfig.get_config_var("EXT_SUFFIX")
+    assert {each.relative_to(site) for each in site.rglob("*.so")} == {
+        Path(name.replace(".", "/") + suffix) for name in [*COMPILED, NATIVE]
+    }
     assert list(site.glob("tfptr-*/licenses/LICENSE"))
     check_quickstart(site)
+
+
+def test_the_wheel_has_the_sources_and_stubs_that_type_checkers_read(checkout, site):
+    def typed_files(folder):
+        patterns = ["tfptr/**/*.py", "tfptr/**/*.pyi", "tfptr/py.typed"]
+        return {each.relative_to(folder) for pattern in patterns for each in folder.glob(pattern)}
+
+    assert typed_files(site) == typed_files(checkout)
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
