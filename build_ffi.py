@@ -24,10 +24,10 @@ CORE = ROOT / "tfptr" / "core"
 
 NATIVE = "tfptr._native"
 
-# The core's files become one module, so that their calls to each other are C calls. They run in this
-# order.
-CORE_FILES = """interrupts memory share table links layout views numpy_api pointer access allocation adoption
-    numbers scope arena vector callbacks inbox cycles exit""".split()
+# The core's files become one module, so that their calls to each other are C calls. They run in
+# this order.
+CORE_FILES = """interrupts memory share table holders links layout views numpy_api state pointer
+    access allocation adoption numbers scope arena vector callbacks inbox cycles exit""".split()
 COMPILED = {
     "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
     "tfptr.framework.buffer_data": ["tfptr/framework/buffer_data.py"],
@@ -130,9 +130,9 @@ def write_compiled(name: str, folder: Path) -> Path:
     for file in COMPILED[name]:
         source = (ROOT / file).read_text(encoding="utf-8")
         lines, tree = source.splitlines(), ast.parse(source)
-        for node in tree.body:
-            if isinstance(node, ast.ImportFrom) and not is_for_type_checkers(node):
-                imported.update(each.name for each in node.names)
+        for statement in tree.body:
+            if isinstance(statement, ast.ImportFrom) and not is_for_type_checkers(statement):
+                imported.update(each.name for each in statement.names)
         for node in ast.walk(tree):
             if isinstance(node, ast.stmt) and is_for_type_checkers(node):
                 first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
@@ -154,7 +154,9 @@ def write_compiled(name: str, folder: Path) -> Path:
     output = folder / "module.c"
     code = output.read_text(encoding="utf-8").replace('__Pyx_AddTraceback("', 'NO_TRACEBACK("')
     # In a file of this size the compiler runs out of patience, and ignores a plain `inline`.
-    code = re.sub(r"CYTHON_INLINE(?= [^(\n]*__pyx_f_)", "inline __attribute__((always_inline))", code)
+    code = re.sub(
+        r"CYTHON_INLINE(?= [^(\n]*__pyx_f_)", "inline __attribute__((always_inline))", code
+    )
     output.write_text(code, encoding="utf-8")
     return output
 
@@ -179,7 +181,8 @@ class BuildExtension(build_ext):
             "-O2",
             "-g0",
             "-pthread",
-            "-fno-semantic-interposition", "-fno-plt",
+            "-fno-semantic-interposition",
+            "-fno-plt",
             *extra_flags,
         ]
         ext.extra_link_args = ["-pthread", "-Wl,-Bsymbolic", *extra_flags]

@@ -132,17 +132,23 @@ void tfp_py_threads_help(void) {
     tfp_py_gil_take(gil);
 }
 
-void tfp_py_threads_pause(void) {
+static void pause_threads(int64_t deadline) {
     void *gil = tfp_py_gil_drop(true);
     tfp__lock(&inbox.lock.mutex);
     inbox.pauses++;
     tfp__wake_one(&inbox.has_work);
-    while (!is_inbox_thread && inbox.phase == THREAD_RUNNING)
-        tfp__wait(&inbox.made_progress, &inbox.lock.mutex, TFP__FOREVER);
+    while (!is_inbox_thread && inbox.phase == THREAD_RUNNING &&
+           tfp__wait(&inbox.made_progress, &inbox.lock.mutex, deadline))
+        continue;
     join_ended_thread();
     tfp__unlock(&inbox.lock.mutex);
     tfp__worker_pause();
     tfp_py_gil_take(gil);
+}
+
+/* A deallocator may be waiting for a lock that the forking thread holds, such as logging's. */
+void tfp_py_threads_pause(void) {
+    pause_threads(tfp__now() + TFP__SECOND);
 }
 
 void tfp_py_threads_resume(void) {
@@ -159,7 +165,7 @@ void tfp_py_set_background(bool enabled) {
     tfp_set_background(enabled);
     tfp_py_gil_take(gil);
     if (!enabled) {
-        tfp_py_threads_pause();
+        pause_threads(TFP__FOREVER);
         tfp_py_threads_resume();
     }
 }
@@ -168,7 +174,7 @@ void tfp_py_threads_close(void) {
     tfp__lock(&inbox.lock.mutex);
     inbox.closed = true;
     tfp__unlock(&inbox.lock.mutex);
-    tfp_py_threads_pause();
+    pause_threads(TFP__FOREVER);
 }
 
 /* ---- Messages ---- */

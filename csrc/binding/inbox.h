@@ -43,7 +43,7 @@ void tfp_py_gate_close(uintptr_t gate);
 void tfp_py_threads_drain(void);
 /* Does the runtime thread's backlog here. */
 void tfp_py_threads_help(void);
-/* Lets them finish, and keeps them stopped until the matching resume. */
+/* Lets them finish, and keeps them stopped until the matching resume. Python's gets a second. */
 void tfp_py_threads_pause(void);
 void tfp_py_threads_resume(void);
 /* tfp_set_background. */

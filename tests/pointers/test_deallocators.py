@@ -255,7 +255,8 @@ def test_with_no_thread_to_be_had_the_caller_frees(run_python):
         import os, resource
         from tfptr import BytePointer
 
-        freed, used = [], int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGESIZE")
+        freed = []
+        used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGESIZE")
         resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 20), -1))  # too little for a stack
         BytePointer.adopt(4096, 1, freed.append, background=True)
         assert len(freed) == 1 and len(os.listdir("/proc/self/task")) == 1

@@ -298,12 +298,29 @@ def test_get_direct_buffer_address_of_what_has_none():
     assert Pointer.getDirectBufferAddress(np.zeros(4)[::2]) == 0
 
 
+def test_reading_foreign_memory_as_text_states_that_it_is_terminated():
+    text, wide = ffi.new("char[16]", b"abc"), ffi.new("int[]", [0x100, 0x200, 0])
+    pointer = BytePointer(text + 0)
+    assert (pointer.getString(), BytePointer.strlen(pointer)) == ("abc", 3)
+    with pytest.raises(BoundsError):
+        pointer.get(4)
+    ffi.memmove(text, b"longer", 6)
+    assert pointer.getString() == "longer"
+    assert IntPointer(wide + 0).getString() == "\u0100\u0200"
+    long = ffi.new("char[]", b"x" * 20_000)
+    assert BytePointer(long + 0).getString() == "x" * 20_000
+    with pytest.raises(BoundsError, match="no terminated text"):
+        BytePointer(ffi.cast("char *", 4096)).getString()
+    with pytest.raises(BoundsError, match="no terminator in its 2"):
+        BytePointer(text + 0).capacity(2).capacity(0).getString()
+
+
 def test_c_pointers_have_a_size_only_if_they_know_it():
     numbers = ffi.new("int[]", [1, 2, 3])
     assert IntPointer(numbers).tolist() == [1, 2, 3]
     for source in numbers + 0, ctypes.c_void_p(address_of(numbers)):
         pointer = IntPointer(source)
-        for read in pointer.get, pointer.numpy, pointer.getString, pointer.zero:
+        for read in pointer.get, pointer.numpy, pointer.zero:
             with pytest.raises(BoundsError, match="unknown size"):
                 read()
         assert address_of(pointer.getPointer(2).cdata) == address_of(numbers + 2)

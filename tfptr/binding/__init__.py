@@ -1,4 +1,4 @@
-"""Pointer classes for a C library's own types: structs, functions, opaque objects, pairs and vectors."""
+"""Pointer classes for a C library's types: structs, functions, opaque objects and vectors."""
 
 from tfptr.binding.fields import Access, Field, PointerAccess
 from tfptr.binding.functions import Code, FunctionPointer, code_of

@@ -12,7 +12,7 @@ from tfptr import core
 from tfptr.binding.c_types import as_ctype, number_layout_for, pointer_class_for
 from tfptr.binding.opaque import Opaque
 from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError, RangeError
-from tfptr.pointers import Pointer, c_function, keep_library, needs_gil
+from tfptr.pointers import Pointer, c_function, needs_gil
 from tfptr.runtime import address_of, as_integer, ffi, is_integer, wrong_type
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class FunctionPointer(Opaque):
             raise ArgumentTypeError(f"expected {expected.cname}, not {parameters} parameters")
         if needs_gil(function):
             raise ArgumentTypeError("this C function needs the GIL; wrap it in a Python function")
-        keep_library(address)
+        core.keep_library(address)
         core.own_object(self, Code(None, function), address)
 
     def _own_method(self) -> Callable[..., Any]:
@@ -93,7 +93,7 @@ class FunctionPointer(Opaque):
         original = ref(self)
         twin = core.blank(type(self))
         if hasattr(self, "__dict__"):
-            twin.__dict__ = self.__dict__  # type: ignore[misc]
+            twin.__dict__ = self.__dict__
 
         def call(*arguments: Any) -> Any:
             target = original()
@@ -151,7 +151,7 @@ def code_of(function: Pointer) -> Code | None:
     if core.position_address(function) == share.start:
         if isinstance(payload, Code):
             return payload
-        if not share.is_sized and core.is_unclaimed(share) and keep_library(share.start):
+        if not share.is_sized and core.is_unclaimed(share) and core.keep_library(share.start):
             return None
     raise ArgumentTypeError(f"this {type(function).__name__} is only a cast of other bytes")
 
@@ -190,8 +190,8 @@ def _to_c(ctype: Any, value: Any) -> Any:
 
 
 def _callback(signature: Any, function: Callable[..., Any]) -> Any:
-    """To cffi its pointer parameters are integers, which C passes in the same way. That saves making a
-    cdata for each."""
+    """To cffi its pointer parameters are integers, which C passes in the same way. That saves
+    making a cdata for each."""
     classes = tuple(
         pointer_class_for(each.item) if each.kind == "pointer" else None for each in signature.args
     )

@@ -220,6 +220,8 @@ def _function_class(ctype: Any) -> type[Pointer]:
 
 def _struct_layout(ctype: Any, defaults: bytes | None) -> Layout:
     layout = Layout(max(1, runtime_ffi.sizeof(ctype)))
+    if defaults is not None and len(defaults) != layout.size:
+        raise ArgumentError(f"defaults has {len(defaults)} bytes, but the struct has {layout.size}")
     layout.pointer_type = new_pointer_type(ctype)
     layout.array_type = new_array_type(layout.pointer_type, None)
     layout.allocates, layout.defaults = True, defaults
@@ -258,5 +260,5 @@ def _dtype_for(ctype: Any) -> Any:
         if member.bitsize == -1 and (member.type.kind != "array" or member.type.length)
     }
     formats, offsets = zip(*members.values(), strict=True) if members else ((), ())
-    layout: Any = {"names": [*members], "formats": formats, "offsets": offsets, "itemsize": size}
-    return numpy.dtype(layout)
+    fields: Any = {"names": [*members], "formats": formats, "offsets": offsets, "itemsize": size}
+    return numpy.dtype(fields)

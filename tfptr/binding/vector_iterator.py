@@ -67,7 +67,7 @@ class VectorIterator(Pointer, Generic[E], layout=byte_layout(WORD_SIZE)):
     def get(self) -> E | None:
         """The element here."""
         storage, generation, index = self._place()
-        element = payload_of(self, Cursor).vector._element
+        element: type[E] = payload_of(self, Cursor).vector._element
         return storage.pointers(element, range(index, index + 1), generation)[0]
 
     def increment(self) -> Self:

@@ -134,7 +134,9 @@ class PointerVector(Vector, Generic[E]):
         if not isinstance(position, VectorIterator):
             raise wrong_type("the position", f"a {self.Iterator.__qualname__}", position)
         _, generation, index = position._place(storage)
-        result = self.Iterator._of(self)  # first, so that a refusal leaves the vector as it was
+        result: VectorIterator[E] = self.Iterator._of(
+            self
+        )  # first, so that a refusal leaves the vector as it was
         try:
             storage.put_pointers(index, removed, added, self._element, generation)
         except BaseException:
@@ -221,7 +223,8 @@ class PairVector(Vector, Generic[First, Second]):
         return staged_pairs(self._element, list(pairs))
 
     def _with_pair(self, index: object, use: Callable[[Any], T]) -> T:
-        """Calls `use` with a reference to a pair; again, if another thread has moved it meanwhile."""
+        """Calls `use` with a reference to a pair; again, if another thread has moved it
+        meanwhile."""
         while True:
             storage = self._storage()
             generation = storage.generation

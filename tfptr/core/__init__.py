@@ -1,124 +1,35 @@
 """Who owns what, and the checked way to the bytes.
 
 Cython compiles these files into the one module `_compiled`; they are never imported themselves.
-Compiled code runs no signal handler, so a call into it is all or nothing, and with the GIL it needs no
-lock. docs/architecture.md explains the objects.
+Compiled code runs no signal handler, so a call into it is all or nothing, and with the GIL it needs
+no lock. docs/architecture.md explains the objects.
 """
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tfptr.core.access import (
-        compare,
-        copy,
-        fill,
-        find,
-        load,
-        part_of,
-        pinning_pointer,
-        range_size,
-        read,
-        room,
-        scatter,
-        store,
-        terminated_length,
-        text_length,
-        view,
-        view_at_position,
-        write,
-    )
-    from tfptr.core.adoption import (
-        Finalizer,
-        add_deallocator,
-        borrow,
-        deallocate,
-        disown,
-        foreign_pointer,
-        free,
-        malloc,
-        payload_of,
-        pin_of,
-        point_at,
-        realloc,
-        remember_function,
-        take_address,
-        take_pointer,
-    )
-    from tfptr.core.allocation import (
-        RawBlocks,
-        Tracer,
-        allocate,
-        allocate_copy,
-        allocate_text,
-        duplicate,
-        encode_units,
-        is_tracing,
-        new_part,
-        own_block,
-        own_object,
-        own_sealed,
-        owning_share,
-        scratch,
-        tell_tracers,
-    )
-    from tfptr.core.arena import Arena
-    from tfptr.core.callbacks import Callback
-    from tfptr.core.cycles import held_by
-    from tfptr.core.inbox import Gate, lend
-    from tfptr.core.interrupts import Call, run_each
-    from tfptr.core.layout import Layout
-    from tfptr.core.links import link_at, parts_of, relink, share_at
-    from tfptr.core.memory import Memory, Resource, log_release, obtain, on_release
-    from tfptr.core.numbers import (
-        Numbers,
-        field_accessor,
-        get_number,
-        get_numbers,
-        get_text,
-        length_of,
-        offset_of_item,
-        put_number,
-        put_text,
-        slice_of,
-    )
-    from tfptr.core.numpy_api import numpy_allocator
-    from tfptr.core.pointer import (
-        BASE_LAYOUT,
-        Pointer,
-        as_pointer,
-        as_pointer_class,
-        blank,
-        cast_from,
-        concrete_class,
-        declare_class,
-        layout_of,
-        null_error,
-        pointer_to,
-        position_address,
-        raw_address,
-        share_of,
-        wrap,
-    )
-    from tfptr.core.scope import PointerScope, is_in_scope, unscoped
-    from tfptr.core.share import (
-        Share,
-        disown_memory,
-        fixed_share,
-        foreign_share,
-        free_later,
-        is_from_malloc,
-        is_part,
-        is_unclaimed,
-        memory_of,
-        notes_of,
-        revoke,
-        root_of,
-        whole_of,
-    )
-    from tfptr.core.vector import STALE, Storage
-    from tfptr.core.views import View, is_untyped, new_view
+    from tfptr.core.access import *
+    from tfptr.core.adoption import *
+    from tfptr.core.allocation import *
+    from tfptr.core.arena import *
+    from tfptr.core.callbacks import *
+    from tfptr.core.cycles import *
+    from tfptr.core.holders import *
+    from tfptr.core.inbox import *
+    from tfptr.core.interrupts import *
+    from tfptr.core.layout import *
+    from tfptr.core.links import *
+    from tfptr.core.memory import *
+    from tfptr.core.numbers import *
+    from tfptr.core.numpy_api import *
+    from tfptr.core.pointer import *
+    from tfptr.core.scope import *
+    from tfptr.core.share import *
+    from tfptr.core.state import *
+    from tfptr.core.vector import *
+    from tfptr.core.views import *
 else:
-    from tfptr.core._compiled import *  # noqa: F403
+    from tfptr.core._compiled import *
 
 __all__ = [
     "BASE_LAYOUT",
@@ -175,6 +86,7 @@ __all__ = [
     "is_tracing",
     "is_unclaimed",
     "is_untyped",
+    "keep_library",
     "layout_of",
     "lend",
     "length_of",

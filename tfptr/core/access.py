@@ -1,4 +1,5 @@
-"""Reading, writing and copying through a pointer. Offsets and sizes are in bytes, from its position.
+"""Reading, writing and copying through a pointer. Offsets and sizes are in bytes, from its
+position.
 
 Each call checks all that it touches, and changes all of it or nothing.
 """
@@ -10,14 +11,19 @@ from typing import Any
 import cython
 
 from tfptr.core.c_api import (
+    HUGE,
     Bytes,
+    Class,
+    P,
     PyBuffer_IsContiguous,
     PyBytes_FromStringAndSize,
+    end_of_mapped_page,
     i64,
     load_bits,
     memchr,
     memcmp,
     plus,
+    strnlen,
     times,
 )
 from tfptr.core.layout import Layout, as_i64
@@ -31,8 +37,9 @@ from tfptr.core.links import (
     write_bytes,
 )
 from tfptr.core.memory import Memory, new_memory
-from tfptr.core.pointer import (
-    Pointer,
+from tfptr.core.pointer import Pointer
+from tfptr.core.share import FIXED, NARROWED, Share, notes_of, same_extent, whole_of
+from tfptr.core.state import (
     bounds_error,
     memory_at_position,
     null_error,
@@ -42,7 +49,6 @@ from tfptr.core.pointer import (
     reach_in,
     share_in,
 )
-from tfptr.core.share import FIXED, NARROWED, Share, notes_of, same_extent
 from tfptr.core.views import View, export_of, new_view
 from tfptr.errors import ArgumentError, BoundsError
 from tfptr.runtime import as_integer, wrong_type
@@ -201,11 +207,37 @@ def find(pointer: Pointer, byte: cython.int, size: Any) -> i64:
     return found - start if found else -1
 
 
+@cython.cfunc
+def measure_text(pointer: Pointer, share: Share, most: i64) -> cython.void:
+    """Reading C's memory as text states that it is terminated, and so how far it goes."""
+    address: i64 = 0
+    size: i64 = pointer._layout.size
+    if not pointer._address:
+        return
+    _pin = memory_at_position(pointer, share, cython.address(address))
+    end: i64 = address
+    mapped: i64 = share.end if address >= share.start else address
+    while (end - address) // size < most:
+        while end + size > mapped:  # raw bytes that were taken for an address need not crash
+            mapped = end_of_mapped_page(max(mapped, end))
+            if not mapped:
+                raise BoundsError(f"this {type(pointer).__name__} points to no terminated text")
+        if size == 1:
+            end += strnlen(cython.cast(Bytes, end), min(mapped - end, most - (end - address)) - 1)
+        end += size
+        if not load_bits(end - size, size):
+            break
+    share.end, share.is_text = max(share.end, end), True
+
+
 @cython.ccall
 @cython.exceptval(-1, check=False)
 def terminated_length(pointer: Pointer, most: Any = None) -> i64:
     """The elements before the terminator, which must come within the extent or `most`."""
     size: i64 = pointer._layout.size
+    share = share_in(pointer)
+    if not share.is_sized and (share.is_text or share.start == share.end):
+        measure_text(pointer, share, HUGE if most is None else as_i64(most, "the count"))
     available: i64 = room(pointer) // size
     count: i64 = available if most is None else min(available, as_i64(most, "the count"))
     address: i64 = 0
@@ -217,8 +249,8 @@ def terminated_length(pointer: Pointer, most: Any = None) -> i64:
     while length < count and load_bits(address + length * size, size):
         length += 1
     if length == available and length != most:
-        if not available and not share_in(pointer).is_sized:
-            raise bounds_error(pointer, share_in(pointer), address, size)
+        if not available and not share.is_sized:
+            raise bounds_error(pointer, share, address, size)
         raise BoundsError(
             f"this {type(pointer).__name__} has no terminator in its {available} elements"
         )
@@ -231,20 +263,20 @@ def text_length(pointer: Pointer) -> i64:
     """The elements of position..limit or, if that is empty, up to the terminator."""
     if pointer._limit > pointer._position:
         return range_size(pointer) // pointer._layout.size
-    return terminated_length(pointer) if room(pointer) or not share_in(pointer).is_sized else 0
+    return terminated_length(pointer) if not share_in(pointer).is_sized or room(pointer) else 0
 
 
 # ---- Other pointers to the same bytes ----
 
 
-def part_of(cls: Any, pointer: Pointer, offset: Any, size: Any, capacity: i64) -> Any:
+def part_of(cls: Class[P], pointer: Pointer, offset: Any, size: Any, capacity: i64) -> P:
     """A cast to some of the bytes."""
     return part_at(cls, pointer, as_i64(offset, "the offset"), as_i64(size, "the size"), capacity)
 
 
 @cython.cfunc
 @cython.inline
-def part_at(cls: Any, pointer: Pointer, offset: i64, size: i64, capacity: i64) -> Pointer:
+def part_at(cls: Class[P], pointer: Pointer, offset: i64, size: i64, capacity: i64) -> P:
     address: i64 = 0
     share = share_in(pointer)
     reach_in(pointer, share, offset, size, False, cython.address(address))
@@ -254,8 +286,8 @@ def part_at(cls: Any, pointer: Pointer, offset: i64, size: i64, capacity: i64) -
 @cython.cfunc
 def empty_part(pointer: Pointer, offset: i64) -> Pointer:
     """To JavaCPP's calls a limit of 0 means an unknown size, so this needs an empty extent."""
-    part = part_at(type(pointer), pointer, offset, 0, 0)
-    narrowed = same_extent(NARROWED, part._share, None, part._share)
+    part: Pointer = part_at(type(pointer), pointer, offset, 0, 0)
+    narrowed = same_extent(NARROWED, part._share, None, whole_of(part._share))
     narrowed.start = narrowed.end = part._address
     narrowed.is_sized = True
     part._share = narrowed
@@ -263,8 +295,8 @@ def empty_part(pointer: Pointer, offset: i64) -> Pointer:
 
 
 def pinning_pointer(
-    cls: Any, pointer: Pointer, offset: i64, keeps_open: cython.bint = False
-) -> Any:
+    cls: Class[P], pointer: Pointer, offset: i64, keeps_open: cython.bint = False
+) -> P:
     """A pointer to the same memory that owns nothing and pins it, as one read from a field does."""
     address: i64 = 0
     share = share_in(pointer)
@@ -331,7 +363,7 @@ def store(
     store_link(share, memory, field, address, link, length_at, length)
 
 
-def load(cls: Any, pointer: Pointer, offset: Any) -> Any:
+def load(cls: Class[P], pointer: Pointer, offset: Any) -> P | None:
     """The pointer in a field, as an object of `cls`; None if it is null."""
     field: i64 = 0
     address: i64 = 0

@@ -11,8 +11,12 @@ import cython
 from tfptr.core.access import copy
 from tfptr.core.allocation import announce, owning_share, tell_tracers
 from tfptr.core.c_api import (
+    FREE_THREADED,
     Borrowed,
+    Class,
     Dynamic,
+    P,
+    T,
     atomic_add,
     call_one,
     i64,
@@ -20,9 +24,9 @@ from tfptr.core.c_api import (
     nearest_i64,
     times,
 )
+from tfptr.core.holders import CData, links_in_c, links_of, move_links
 from tfptr.core.interrupts import is_interrupt, struck_on_entry
 from tfptr.core.layout import Layout, as_i64
-from tfptr.core.links import CData, links_in_c, links_of, move_links
 from tfptr.core.memory import (
     Memory,
     cleanup_of,
@@ -31,16 +35,7 @@ from tfptr.core.memory import (
     obtain,
     on_release,
 )
-from tfptr.core.pointer import (
-    Pointer,
-    bind,
-    blank,
-    checked_end,
-    null_error,
-    pointer_to,
-    position_address,
-    share_in,
-)
+from tfptr.core.pointer import Pointer
 from tfptr.core.share import (
     CLOSABLE,
     COUNTED,
@@ -65,6 +60,15 @@ from tfptr.core.share import (
     same_extent,
     whole_of,
 )
+from tfptr.core.state import (
+    bind,
+    checked_end,
+    new_pointer,
+    null_error,
+    pointer_to,
+    position_address,
+    share_in,
+)
 from tfptr.core.table import new_links
 from tfptr.errors import ArgumentError, ArgumentTypeError
 from tfptr.runtime import MAX_SIZE, ffi, lib
@@ -77,10 +81,12 @@ type_of = cython.declare(Dynamic, ffi.typeof)
 pointer_type_seen = cython.declare(Dynamic, None)
 
 # By id, each C function that has been found fit to be a deallocator: its address, and itself.
-library_functions = cython.declare(dict, {})
+library_functions = cython.declare(dict[Any, Any], {})
+
+functions_in_libraries = cython.declare(set[Any], set())
 
 # The sizes, by address, of malloc'ed blocks whose deallocators are running now.
-being_released = cython.declare(dict, {})
+being_released = cython.declare(dict[Any, Any], {})
 
 
 @cython.final
@@ -127,7 +133,8 @@ class Finalizer:
 @cython.cfunc
 @cython.inline
 def is_bare(source: Any) -> cython.bint:
-    """Whether it is an address that keeps nothing alive. cffi's other pointers are of subclasses."""
+    """Whether it is an address that keeps nothing alive. cffi's other pointers are of
+    subclasses."""
     return type(source) is CData or type(source) is int
 
 
@@ -160,7 +167,7 @@ def point_at(pointer: Pointer, source: Any, address: Any, size: Any) -> None:
 
 def borrow(cls: Any, source: Any, address: Any, size: Any, is_sized: cython.bint) -> Any:
     """`adopt` with no deallocator. `source` is a Pointer, or what the address came from."""
-    pointer = blank(cls)
+    pointer = new_pointer(cls)
     start: i64 = as_i64(address, "the address")
     end: i64 = checked_end(start, as_i64(size, "the size"))
     if isinstance(source, Pointer):
@@ -184,7 +191,7 @@ def open_memory(pointer: Pointer, share: Share) -> Memory:
     return memory
 
 
-def payload_of(pointer: Pointer, kind: Any) -> Any:
+def payload_of(pointer: Pointer, kind: Class[T]) -> T:
     """The Python side of an opaque object. A cast of other bytes cannot pass for one."""
     share = share_in(pointer)
     payload = open_memory(pointer, share).payload
@@ -211,7 +218,7 @@ def take_address(
     in_background: cython.bint,
 ) -> Pointer:
     """An owner of `size` bytes. `deallocator` is a C function's address, or a finalizer."""
-    pointer = blank(cls)
+    pointer = new_pointer(cls)
     start: i64 = nearest_i64(address)
     end: i64 = checked_end(start, nearest_i64(size))
     arguments = (address, size, deallocator if type(deallocator) is int else 0)
@@ -232,14 +239,15 @@ def take_address(
 
 @cython.cfunc
 @cython.inline
-def adopt_usual(cls: Any, address: Any, count: Any, deallocator: Any) -> Pointer | None:
+def adopt_usual(cls: Any, address: Any, count: Any, deallocator: Any) -> Any:
     """For a plain address, and a Python function or a C function that has been checked before."""
     global pointer_type_seen
     if type(address) is CData:
         if call_one(type_of, address) is not pointer_type_seen:
             if type_of(address).kind != "pointer":
                 return None
-            pointer_type_seen = type_of(address)
+            if not FREE_THREADED:  # where replacing a global would be a race
+                pointer_type_seen = type_of(address)
         address = call_one(c_address, address)
     if (
         type(address) is not int
@@ -260,6 +268,13 @@ def adopt_usual(cls: Any, address: Any, count: Any, deallocator: Any) -> Pointer
     return take_address(cls, None, address, size, deallocator, True, False)
 
 
+def keep_library(code: Any) -> bool:
+    """Keeps the library with this function loaded. False for a callback, which is in none."""
+    if code not in functions_in_libraries and lib.tfp_py_keep_library(code):
+        functions_in_libraries.add(code)
+    return code in functions_in_libraries
+
+
 def remember_function(function: Any, address: int) -> None:
     if len(library_functions) < 256:
         library_functions[id(function)] = address, function
@@ -271,8 +286,8 @@ def take_pointer(
 ) -> Pointer:
     """Makes `pointer` an owner of memory that `source` points to.
 
-    With `options` of (is_sized, in_background) this is `adopt`, for memory with no owner. With None,
-    `pointer` is `source`, and keeps its fields and its extent.
+    With `options` of (is_sized, in_background) this is `adopt`, for memory with no owner. With
+    None, `pointer` is `source`, and keeps its fields and its extent.
     """
     start, size = as_i64(address, "the address"), as_i64(length, "the size")
     checked_end(start, size)
@@ -302,7 +317,7 @@ def take_pointer(
             pointer._share = share
     else:
         share = owning_share(memory, start, size, True)
-        share.is_sized, memory.cleanup.in_background = options
+        share.is_sized, cleanup_of(memory).in_background = options
         bind(pointer, share, start, size // pointer._layout.size)
     share.is_readonly = given.is_readonly
     announce(pointer, share)
@@ -317,9 +332,10 @@ def retire(root: Share, memory: Memory, finalizer: Any) -> None:
 @cython.cfunc
 def detach_cast(finalizer: Finalizer, share: Share) -> cython.void:
     """A deallocator's own cast of the memory would keep that from ever being freed."""
-    cast: Pointer = finalizer.cast
+    cast: Pointer | None = finalizer.cast
     if cast is not None and share_in(cast) is share:
         finalizer.extent = same_extent(FIXED, share, None, None)
+        finalizer.extent.is_lent = True
         with cython.critical_section(cast):
             cast._share = finalizer.extent
 
@@ -359,9 +375,8 @@ def disown(pointer: Pointer) -> int:
     with cython.critical_section(share):
         was_owner: cython.bint = share.is_owner and share.memory is not None
         share.is_owner = False
-        if share.kind == COUNTED and share.memory is None:
-            memory = None
-    if memory is None:
+        has_ended: cython.bint = share.kind == COUNTED and share.memory is None
+    if has_ended:
         raise null_error(pointer)
     memory.is_claimed |= was_owner or memory.is_disowned
     if was_owner:
@@ -374,13 +389,14 @@ def disown(pointer: Pointer) -> int:
 # ---- The C library's heap ----
 
 
-def malloc(cls: Any, size: Any, zeroed: Any) -> Any:
+def malloc(cls: Class[P], size: Any, zeroed: Any) -> P | None:
     """It has no owner, so that C code can take it over. None if the C library refuses."""
     address = lib.tfp_py_malloc(size, zeroed) if size <= MAX_SIZE else 0
     if not address:
         return None
-    share = new_share(FIXED, new_memory(None, None), address, address + size)
-    share.origin, share.memory.is_disowned = MALLOC, True
+    memory = new_memory(None, None)
+    share = new_share(FIXED, memory, address, address + size)
+    share.origin, memory.is_disowned = MALLOC, True
     pointer = pointer_to(cls, share, address)
     try:
         tell_tracers(pointer)
@@ -419,7 +435,7 @@ def free(pointer: Pointer) -> cython.void:
         raise null_error(pointer)
 
 
-def realloc(cls: Any, pointer: Pointer, size: Any) -> Any:
+def realloc(cls: Class[P], pointer: Pointer, size: Any) -> P | None:
     """Always moves, since views may still be using the old bytes."""
     old = heap_block_of(pointer, "realloc")
     moved = malloc(cls, size, False)

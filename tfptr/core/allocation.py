@@ -1,5 +1,5 @@
-"""Giving a pointer new memory. A block has its Memory before any other code can run, so no interrupt
-can leak one."""
+"""Giving a pointer new memory. A block has its Memory before any other code can run, so no
+interrupt can leak one."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ import cython
 from tfptr.core.access import NO_LINKS, write, write_from
 from tfptr.core.c_api import (
     Bytes,
+    Class,
     Done,
     Dynamic,
+    P,
     PyBytes_AS_STRING,
     call_one,
     context_value,
@@ -25,9 +27,10 @@ from tfptr.core.c_api import (
 )
 from tfptr.core.layout import as_i64
 from tfptr.core.memory import LARGEST, Memory, new_memory, note_deallocator, obtain, on_release
-from tfptr.core.pointer import Pointer, bind, blank, pointer_to, reach
+from tfptr.core.pointer import Pointer
 from tfptr.core.scope import attach_to_scope, open_blocks
 from tfptr.core.share import COUNTED, FIXED, Share, memory_of, name_owner, new_share, revoke
+from tfptr.core.state import NO_SHARE, bind, layout_of, new_pointer, pointer_to, reach
 from tfptr.errors import ArgumentError
 from tfptr.runtime import as_count, encode_text, lib, native_allocator
 
@@ -39,7 +42,7 @@ UNINITIALIZED = cython.declare(i64, lib.TFP_PY_UNINITIALIZED)
 UNCOUNTED = cython.declare(i64, lib.TFP_PY_UNCOUNTED)
 
 # Weak references to the running traces. One that nothing refers to has no one to report to.
-tracers = cython.declare(list, [])
+tracers = cython.declare(list[Any], [])
 
 
 @cython.cclass
@@ -129,9 +132,10 @@ def obtain_block(
 
 
 @cython.cfunc
-def give_defaults(defaults: bytes, address: i64, end: i64) -> cython.void:
+def give_defaults(defaults: bytes, start: i64, end: i64) -> cython.void:
     size: i64 = len(defaults)
-    for address in range(address, end, size):
+    address: i64
+    for address in range(start, end, size):
         memcpy(cython.cast(Bytes, address), PyBytes_AS_STRING(defaults), size)
 
 
@@ -148,18 +152,16 @@ def allocate_elements(
         announce(pointer, share)
 
 
-def allocate(
-    pointer: Pointer, count: Any, allocator: Any = None, zeroed: cython.bint = True
-) -> Any:
+def allocate(pointer: P, count: Any, allocator: Any = None, zeroed: cython.bint = True) -> P:
     """Makes `pointer` the owner of `count` new elements, and returns it."""
     allocate_elements(pointer, count, zeroed, allocator, False)
     return pointer
 
 
-def allocate_copy(pointer: Pointer, data: Any, allocator: Any = None) -> Any:
+def allocate_copy(pointer: P, data: Any, allocator: Any = None) -> P:
     """Likewise, for a copy of a contiguous buffer's bytes."""
     size = len(data) if type(data) is bytes else memoryview(data).nbytes
-    allocate_elements(pointer, size // pointer._layout.size, False, allocator, False)
+    allocate_elements(pointer, size // layout_of(pointer).size, False, allocator, False)
     write(pointer, 0, data)
     return pointer
 
@@ -186,12 +188,12 @@ def encode_units(pointer: Pointer, text: Any) -> bytes:
         return encode_text(text)  # raises the same, as an error of ours
 
 
-def duplicate(source: Pointer) -> Any:
+def duplicate(source: P) -> P:
     """A new owner of a copy of the element at the position, with its stored pointers."""
     origin: i64 = 0
-    size: i64 = source._layout.size
+    size: i64 = layout_of(source).size
     memory = reach(source, 0, size, False, cython.address(origin))
-    pointer = blank(type(source))
+    pointer = pointer_to(type(source), NO_SHARE, 0)
     allocate_elements(pointer, 1, False, None, False)
     write_from(pointer, 0, memory, origin, size)
     return pointer
@@ -200,7 +202,7 @@ def duplicate(source: Pointer) -> Any:
 def new_part(cls: Any, data: bytes) -> Any:
     """A copy of `data` to store in another object's field, which then keeps it open. It is in the
     bytes, but in no count and no scope."""
-    pointer = blank(cls)
+    pointer = new_pointer(cls)
     allocate_elements(pointer, len(data) // pointer._layout.size, False, None, True)
     write(pointer, 0, data)
     return pointer
@@ -217,7 +219,7 @@ class RawBlocks:
     def __cinit__(self) -> None:
         self.shares = {}
 
-    def allocate(self, cls: Any, size: Any, allocator: Any, alignment: Any) -> Any:
+    def allocate(self, cls: Class[P], size: Any, allocator: Any, alignment: Any) -> P:
         """Uninitialised bytes, which are in no scope and not in the live count."""
         if len(self.shares) >= self.next_sweep:  # forgets those that close() has ended
             for address, known in list(self.shares.items()):
@@ -225,8 +227,8 @@ class RawBlocks:
                     self.shares.pop(address, None)
             self.next_sweep = 16 + 2 * len(self.shares)
         share = new_block(size, 1, UNINITIALIZED | UNCOUNTED, allocator, alignment, True)
-        pointer: Pointer = pointer_to(cls, share, share.start, size)
-        pointer._is_original = True
+        pointer = pointer_to(cls, share, share.start, size)
+        cython.cast(Pointer, pointer)._is_original = True
         tell_tracers(pointer)
         self.shares[share.start] = share
         return pointer
@@ -238,18 +240,13 @@ class RawBlocks:
 
 
 @cython.ccall
-def scratch(cls: Any, count: Any = 1) -> Any:
+def scratch(cls: Class[P], count: Any = 1) -> P:
     """Zeroed elements for staging a change, which no scope or figure sees."""
-    pointer = blank(cls)
-    storage = bytearray(count * pointer._layout.size)
+    storage = bytearray(count * layout_of(cls).size)
     start: i64 = cython.cast(i64, cython.cast(Bytes, storage))
-    bind(
-        pointer,
-        new_share(FIXED, new_memory(None, storage), start, start + len(storage)),
-        start,
-        count,
+    return pointer_to(
+        cls, new_share(FIXED, new_memory(None, storage), start, start + len(storage)), start, count
     )
-    return pointer
 
 
 @cython.cfunc
@@ -262,17 +259,21 @@ def own(pointer: Pointer, memory: Memory, start: i64, size: i64, capacity: i64) 
 
 
 def own_block(subject: Any, block: Any, size: Any, capacity: i64, observers: Any) -> Any:
-    """Likewise for a block whose key is its address, and that C code may store pointers in and has a
-    finalizer for. `subject` is the pointer, or its class.
+    """Likewise for a block whose key is its address, and that C code may store pointers in and has
+    a finalizer for. `subject` is the pointer, or its class.
 
-    `observers` is two functions. The first gets (memory, address, size) before such bytes are copied,
-    overwritten or read as a pointer. Once that has happened, the second is a finalizer.
+    `observers` is two functions. The first gets (memory, address, size) before such bytes are
+    copied, overwritten or read as a pointer. Once that has happened, the second is a finalizer.
     """
     memory = new_memory(block, None)
     memory.payload, memory.is_observed = observers, 1
     note_deallocator(memory)
     return own(
-        subject if isinstance(subject, Pointer) else blank(subject), memory, block, size, capacity
+        subject if isinstance(subject, Pointer) else new_pointer(subject),
+        memory,
+        block,
+        size,
+        capacity,
     )
 
 
@@ -286,13 +287,14 @@ def own_object(pointer: Pointer, payload: Any, address: i64 = 0, finalizer: Any 
     return own(pointer, memory, address, 0, 0)
 
 
-def own_sealed(pointer: Pointer, make_payload: Any) -> Any:
-    """Likewise for one zeroed element that raw calls can read but not write. `make_payload` is given
-    its address."""
-    share = new_block(1, pointer._layout.size, 0, None, 64, True)
+def own_sealed(pointer: P, make_payload: Any) -> P:
+    """Likewise for one zeroed element that raw calls can read but not write. `make_payload` is
+    given its address."""
+    share = new_block(1, layout_of(pointer).size, 0, None, 64, True)
     share.is_readonly = True
-    track(share.memory)
-    share.memory.payload = make_payload(share.start)
+    memory = cython.cast(Memory, share.memory)
+    track(memory)
+    memory.payload = make_payload(share.start)
     bind(pointer, share, share.start, 1)
     announce(pointer, share)
     return pointer

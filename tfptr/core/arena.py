@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import cython
 
 from tfptr.core.adoption import Finalizer
 from tfptr.core.allocation import give_defaults, owning_share, tell_tracers, tracers
-from tfptr.core.c_api import Dynamic, call_one, i64, load_bits, nearest_i64, store_bits, times
+from tfptr.core.c_api import (
+    Class,
+    Dynamic,
+    P,
+    call_one,
+    i64,
+    load_bits,
+    nearest_i64,
+    store_bits,
+    times,
+)
 from tfptr.core.layout import as_i64
 from tfptr.core.memory import LARGEST, Memory, Resource, new_memory, obtain, on_release
-from tfptr.core.pointer import Pointer, blank, is_pointer_class
+from tfptr.core.pointer import Pointer
 from tfptr.core.share import CLOSABLE, Share, memory_in, name_owner, new_share, revoke
+from tfptr.core.state import is_pointer_class, new_pointer
 from tfptr.errors import ArgumentTypeError, NullPointerError
 from tfptr.runtime import as_count, ffi, lib, native_allocator, wrong_type
 
@@ -22,8 +33,6 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
-    Class = type  # Cython would refuse anything else with an error of its own
-    P = TypeVar("P", bound=Pointer)
 
 c_arena_allocate = cython.declare(Dynamic, lib.tfp_py_arena_allocate)
 
@@ -47,7 +56,7 @@ class Arena:
 
     def allocate(self, kind: Class[P], count: SupportsIndex = 1) -> P:
         """`count` elements of a typed pointer or Struct class, valid until `reset` or `close`."""
-        pointer: Pointer = blank(kind) if is_pointer_class(kind) else None
+        pointer: Pointer | None = new_pointer(kind) if is_pointer_class(kind) else None
         if pointer is None or not pointer._layout.allocates:
             raise ArgumentTypeError(
                 f"an arena allocates typed pointers and plain Structs, not {kind!r}"
@@ -70,7 +79,7 @@ class Arena:
         pointer._address, pointer._limit, pointer._capacity = address, elements, elements
         if tracers:
             tell_tracers(pointer)
-        return pointer
+        return pointer  # type: ignore[return-value]
 
     def defer(self, cleanup: Callable[[], object], /) -> None:
         """Has `cleanup()` called once, newest first, when this cycle's memory is released."""
@@ -138,7 +147,7 @@ def begin_cycle(arena: Arena) -> Share:
         if (cycle is None or cycle.memory is None) and not arena._is_closed:
             arena._cycle = fresh
         current = arena._cycle
-    if arena._is_closed:
+    if arena._is_closed or current is None:
         raise NullPointerError("this Arena has been closed")
     return current
 
@@ -149,8 +158,8 @@ def end_cycle(arena: Arena, reason: Any) -> cython.void:
         cycle, _allocator, arena._cycle = arena._cycle, arena._allocator, None
         if arena._is_closed:
             arena._allocator = None
-    memory: Memory = None if cycle is None else memory_in(cycle)
-    if memory is not None:
+    memory: Memory | None = None if cycle is None else memory_in(cycle)
+    if cycle is not None and memory is not None:
         seal, native = lib.tfp_py_arena_seal, memory.parent.address
         with cython.critical_section(memory):
             seal(native)

@@ -1,5 +1,6 @@
 /* What the core cannot say in Python, and what differs between versions of CPython. */
 #include <Python.h>
+#include <sys/mman.h>
 #include <frameobject.h>
 #include <stdint.h>
 
@@ -116,6 +117,12 @@ static inline int64_t add_to_release_depth(int64_t step) {
 
 /* Unlike a thread's ident, this is never reused. */
 #define thread_serial() PyThreadState_GetID(PyThreadState_Get())
+
+/* 0 if the address is in no mapping. */
+static inline int64_t end_of_mapped_page(int64_t address) {
+    int64_t size = sysconf(_SC_PAGESIZE), page = address & -size;
+    return msync((void *)page, 1, MS_ASYNC) ? 0 : page + size;
+}
 
 /* The generator or coroutine that a frame belongs to, or None. */
 static inline PyObject *generator_of(PyObject *frame) {

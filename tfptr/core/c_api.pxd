@@ -16,11 +16,14 @@ from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 ctypedef object Dynamic
 ctypedef PyObject *Borrowed
 ctypedef char *Bytes
+ctypedef char Flag
 ctypedef int Done  # no result; unlike void, it needs no look at the error state after each call
 
 cdef extern from "c_api.h":
     const Done DONE "0"
     const i64 HUGE "INT64_MAX"
+    size_t strnlen(char *, size_t)
+    i64 end_of_mapped_page(i64 address)
     i64 plus(i64, i64)
     i64 times(i64, i64)
     i64 atomic_add(i64 *, i64)

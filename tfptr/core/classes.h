@@ -2,15 +2,15 @@
  * takes longer than all the rest of a small allocation. */
 #include <Python.h>
 
-/* An instance whose __init__ has not run. */
+static PyTypeObject *pointer_base;
+
+/* An instance for which no subclass's __new__ or __init__ has run. */
 static inline PyObject *new_instance(PyObject *cls) {
     static PyObject *no_arguments;
     if (!no_arguments)
         no_arguments = PyTuple_New(0);
-    return ((PyTypeObject *)cls)->tp_new((PyTypeObject *)cls, no_arguments, NULL);
+    return pointer_base->tp_new((PyTypeObject *)cls, no_arguments, NULL);
 }
-
-static PyTypeObject *pointer_base;
 
 /* A class is plain if its instances have only the base's fields. Its dead instances are kept for
  * reuse, and there is nothing for CPython's general dealloc to clear. */

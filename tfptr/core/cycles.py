@@ -1,28 +1,30 @@
 """Deallocators whose Memory is in cyclic garbage.
 
 The collector runs every `__del__` in the garbage, and then tears the rest down in no order. A
-deallocator can run in neither phase: another `__del__` may yet read a view or keep it, and afterwards
-the deallocator itself may be in pieces. So the Memory is kept, with all that it refers to, until the
-collection is over.
+deallocator can run in neither phase: another `__del__` may yet read a view or keep it, and
+afterwards the deallocator itself may be in pieces. So the Memory is kept, with all that it refers
+to, until the collection is over.
 """
 
 from __future__ import annotations
 
+import builtins
 import gc
+import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
 import cython
 
-from tfptr.core.c_api import Py_REFCNT
-from tfptr.core.links import links_in
-from tfptr.core.memory import Cleanup, Memory, finish, successor_of
+from tfptr.core.c_api import FREE_THREADED, Py_REFCNT
+from tfptr.core.holders import links_in
+from tfptr.core.memory import Cleanup, Memory, run_finalizers, successor_of
 from tfptr.core.share import Share, end_share, revoke
 from tfptr.core.vector import Storage, current_elements
 
-collector_callbacks = cython.declare(list, gc.callbacks)
-kept_memories = cython.declare(list, [])
-kept_owners = cython.declare(list, [])
+collector_callbacks = cython.declare(list[Any], gc.callbacks)
+kept_memories = cython.declare(list[Any], [])
+kept_owners = cython.declare(list[Any], [])
 
 
 @cython.cfunc
@@ -45,6 +47,14 @@ def found_in_garbage(cleanup: Cleanup) -> cython.void:
         collector_callbacks.append(after_collection)
 
 
+@cython.cfunc
+def is_thorough(details: Any) -> cython.bint:
+    """Whether a collection looks at old objects. Only some collectors report that as generation
+    2."""
+    oldest = 0 if FREE_THREADED else 1 if sys.version_info >= (3, 14) else 2
+    return bool(details["generation"] >= oldest)
+
+
 def after_collection(phase: Any, details: Any) -> None:
     if phase != "stop" or not kept_memories:
         return
@@ -57,14 +67,15 @@ def after_collection(phase: Any, details: Any) -> None:
         if Py_REFCNT(memory) > 1:
             survivors.append(memory)
     memory = None
-    if survivors and details["generation"] == 2:
+    if survivors and is_thorough(details):
         release_unreachable(survivors)
 
 
 @cython.cfunc
 def release_unreachable(survivors: list[Any]) -> cython.void:
-    """A Memory is still held if a `__del__` has kept a view of it, or else by a cycle through a view or
-    a stored pointer. This tells them apart as the collector would, by counting references."""
+    """A Memory is still held if a `__del__` has kept a view of it, or else by a cycle through a
+    view or a stored pointer. This tells them apart as the collector would, by counting
+    references."""
     graph = {id(each): each for each in survivors}
     edges: dict[Any, Any] = {}
     unseen = list(graph)
@@ -92,28 +103,38 @@ def release_unreachable(survivors: list[Any]) -> cython.void:
         for each in graph.values()
         if isinstance(each, Memory) and cython.cast(Memory, each).cleanup is not None
     ]
-    order, doomed = holders_first(dead), {id(each) for each in dead}
-    successors = [successor_of(each) for each in order]
+    shares: dict[Any, Any] = {}
     for each in graph.values():
-        if isinstance(each, Share) and id(cython.cast(Share, each).memory) in doomed:
-            revoke(each)
-    for each in successors:
-        finish(each)
+        if isinstance(each, Share):
+            shares.setdefault(cython.cast(Share, each).memory, []).append(each)
+    # No block is freed until every deallocator has run, since each may read the others' views.
+    successors = []
+    successor: Memory | None = None
+    for each in holders_first(dead):
+        successor = successor_of(each)
+        successors.append(successor)
+        for share in shares.get(each, ()):
+            revoke(share)
+        if successor.cleanup is not None and not successor.cleanup.in_background:
+            run_finalizers(successor)
+    del successor
+    successors.reverse()
+    while successors:
+        successors.pop()
 
 
 @cython.cfunc
 def referents_of(holder: Any) -> list[Any]:
-    """Leaving some out only makes the others look reachable. Through these lies the whole program."""
-    skipped = (
-        (holder.__globals__, holder.__builtins__) if type(holder) is FunctionType else (None, None)
-    )
+    """Leaving some out only makes the others look reachable. Through these lies the whole
+    program."""
+    skipped = getattr(holder, "__globals__", None) if type(holder) is FunctionType else None
     return [
         each
         for each in gc.get_referents(holder)
         if gc.is_tracked(each)
         and not isinstance(each, (type, ModuleType))
-        and each is not skipped[0]
-        and each is not skipped[1]
+        and each is not skipped
+        and each is not builtins.__dict__
     ]
 
 

@@ -13,10 +13,13 @@ import cython
 
 from tfptr.core.c_api import Dynamic, i64
 from tfptr.core.cycles import held_by, links_held_by
+from tfptr.core.holders import links_in_c
 from tfptr.core.inbox import forget_backlog, serve_inbox
 from tfptr.core.memory import Memory, deallocators_alive, deallocators_made
-from tfptr.core.pointer import Pointer, share_in
+from tfptr.core.pointer import Pointer
 from tfptr.core.share import FIXED, Share, end_share, memory_of, new_share, notes_of
+from tfptr.core.state import share_in
+from tfptr.core.table import all_links
 from tfptr.runtime import lib
 
 AT_EXIT = cython.declare(Dynamic, "Python is exiting, so its deallocator has run")
@@ -27,8 +30,25 @@ inherited_serial = cython.declare(i64, 0)
 
 
 @cython.cfunc
-def close_for_exit() -> cython.void:
-    """Ends every pointer that keeps a deallocator waiting, newest first. Views stay valid."""
+def left_to_c(memories: list[Any]) -> set[Any]:
+    """What C may use in its own exit handlers: all that it has been given, or can reach from
+    that."""
+    unseen = [each for each in memories if each.is_disowned]
+    with cython.critical_section(links_in_c):
+        unseen += [cython.cast(Share, link).memory for link in all_links(links_in_c)]
+    found = set()
+    while unseen:
+        memory = unseen.pop()
+        if memory is not None and memory not in found:
+            found.add(memory)
+            unseen += held_by(memory)
+    return found
+
+
+@cython.cfunc
+def close_for_exit() -> list[Any]:
+    """Ends every pointer that keeps a deallocator waiting. Views stay valid. The result holds the
+    memories, oldest first."""
     gc.unfreeze()
     objects = [
         each for each in gc.get_objects() if issubclass(type(each), (Memory, Share, Pointer))
@@ -39,13 +59,14 @@ def close_for_exit() -> cython.void:
     for memory in memories:
         for held in held_by(memory):
             holders.setdefault(held, []).append(memory)
+    spared = left_to_c(memories)
     unseen = [
-        memory for memory in memories if memory.serial > inherited_serial and not memory.is_disowned
+        memory for memory in memories if memory.serial > inherited_serial and memory not in spared
     ]
     doomed = set(unseen)
     while unseen:
         for memory in holders.get(unseen.pop(), ()):
-            if memory not in doomed and not memory.is_disowned:
+            if memory not in doomed and memory not in spared:
                 doomed.add(memory)
                 unseen.append(memory)
     # Links are left alone, so that what is stored in some memory outlasts its deallocator.
@@ -67,12 +88,7 @@ def close_for_exit() -> cython.void:
             and cython.cast(Share, each).memory in doomed
         ):
             end_share(each, True, False, AT_EXIT)
-    order = [(memory.serial, id(memory), memory) for memory in doomed]
-    order.sort()
-    objects = holders = memories = doomed = links = memory = held = each = None
-    while order:
-        order.pop()
-    gc.collect()
+    return sorted([(memory.serial, id(memory), memory) for memory in doomed])
 
 
 def finish_deallocating() -> None:
@@ -81,14 +97,17 @@ def finish_deallocating() -> None:
     lib.tfp_py_threads_close()
     serve_inbox()
     if deallocators_alive and deallocators_made > inherited_serial:
-        close_for_exit()
+        memories = close_for_exit()
+        while memories:
+            memories.pop()
+        gc.collect()
 
 
 @cython.final
 @cython.cclass
 class LastExitHandler:
-    """`atexit` drops its handlers after it has called them all, so this waits for the ones that were
-    registered before it too. They may still use their pointers."""
+    """`atexit` drops its handlers after it has called them all, so this waits for the ones that
+    were registered before it too. They may still use their pointers."""
 
     was_called: cython.bint
 

@@ -103,8 +103,8 @@ def lend(kept: Any, function: Any, *arguments: Any) -> Any:
 @cython.final
 @cython.cclass
 class Gate:
-    """A `void (*)(void *, size_t)` that any thread may call at any time. A Python thread's call goes
-    to the C function `callback`, and another's is queued for `recipient(data, length)`.
+    """A `void (*)(void *, size_t)` that any thread may call at any time. A Python thread's call
+    goes to the C function `callback`, and another's is queued for `recipient(data, length)`.
 
     `address` is 0 if the system allows none. Give `close` to `on_release`.
     """

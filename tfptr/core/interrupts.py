@@ -8,11 +8,20 @@ from __future__ import annotations
 
 from _signal import NSIG, getsignal  # type: ignore[import-not-found]
 from opcode import opmap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cython
 
-from tfptr.core.c_api import raise_soon
+from tfptr.core.c_api import T, raise_soon
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Protocol
+
+    class Outcome(Protocol[T]):
+        result: T
+
+    def Call(function: Callable[..., T], *arguments: Any) -> Outcome[T]: ...
 
 
 @cython.cfunc
@@ -75,9 +84,9 @@ def run_each(functions: list[Any], arguments: tuple[Any, ...]) -> cython.void:
 
 @cython.final
 @cython.cclass
-class Call:
-    """`return Call(function, *arguments).result` is for a result that must not be lost. CPython runs
-    signal handlers after a call of compiled code, but not after reading an attribute."""
+class Call:  # type: ignore[no-redef]
+    """`return Call(function, *arguments).result` is for a result that must not be lost. CPython
+    runs signal handlers after a call of compiled code, but not after reading an attribute."""
 
     function: Any
     arguments: tuple[Any, ...]

@@ -48,7 +48,7 @@ class Layout:
     most: i64
 
     allocates = cython.declare(cython.bint, visibility="public")  # `cls(n)` is n plain elements
-    defaults = cython.declare(bytes, visibility="public")  # a new element, unless that is zeros
+    defaults = cython.declare(Dynamic, visibility="public")  # a new element, unless that is zeros
     encoding = cython.declare(Dynamic, visibility="public")  # of text, if the numbers can be text
     takes_characters = cython.declare(cython.bint, visibility="public")
     array_type = cython.declare(Dynamic, visibility="public")  # cffi's `T[]`; None for void
@@ -157,14 +157,18 @@ def as_whole_number(layout: Layout, value: Any) -> u64:
         number = ord(value)
     if number is None or number not in layout.values:
         raise misfit(layout, value)
-    return number & 0xFFFF_FFFF_FFFF_FFFF
+    bits: u64 = number & 0xFFFF_FFFF_FFFF_FFFF
+    return bits
 
 
 @cython.cfunc
 @cython.exceptval(-1, check=True)
 def as_real_number(layout: Layout, value: Any) -> cython.double:
     if not isinstance(value, (int, float)):
-        if kind_of_value(value) not in (None, "b", "i", "u", "f") or getattr(value, "ndim", 0):
+        if (
+            kind_of_value(value) not in (None, "b", "i", "u", "f")
+            or getattr(value, "shape", ()) != ()
+        ):
             raise misfit(layout, value)
     try:
         real: cython.double = value

@@ -3,19 +3,13 @@ it is stored and the bytes that hold it live."""
 
 from __future__ import annotations
 
-import gc
-from functools import partial
 from typing import Any
-from weakref import ref
 
 import cython
 
 from tfptr.core.c_api import (
     Bytes,
     Done,
-    Dynamic,
-    Py_REFCNT,
-    PyObject_CheckBuffer,
     i64,
     load_bits,
     memmove,
@@ -23,7 +17,12 @@ from tfptr.core.c_api import (
     pause_collector,
     resume_collector,
     store_bits,
-    track,
+)
+from tfptr.core.holders import (
+    links_in_c,
+    links_of,
+    table_of,
+    tables_left_to_c,
 )
 from tfptr.core.memory import Memory, cleanup_of, new_memory
 from tfptr.core.share import (
@@ -31,7 +30,6 @@ from tfptr.core.share import (
     MANAGED,
     Share,
     foreign_share,
-    is_part,
     memory_in,
     memory_of,
     root_of,
@@ -39,7 +37,6 @@ from tfptr.core.share import (
 )
 from tfptr.core.table import (
     Links,
-    all_links,
     covers,
     find_displaced,
     get_link,
@@ -49,181 +46,9 @@ from tfptr.core.table import (
     replace_link,
     set_link,
 )
-from tfptr.core.views import Export, View
-from tfptr.runtime import LONG_JOB, ffi
+from tfptr.runtime import LONG_JOB
 
 long_job = cython.declare(i64, LONG_JOB)
-CData = cython.declare(Dynamic, ffi.CData)
-
-# ---- Which table holds the links of which bytes ----
-
-# Nobody knows when C's memory goes, so what is stored there stays until it is overwritten.
-links_in_c = cython.declare(Links, new_links())
-
-# By the id of an array or another Python object: a reference to it, and the links in its bytes.
-links_in_objects = cython.declare(dict, {})
-next_sweep = cython.declare(i64, 16)
-
-# The tables of disowned memories, where the collector cannot take them for garbage.
-disowned_links = cython.declare(set, set())
-
-
-@cython.cfunc
-def holder_of(source: Any) -> Any:
-    """The object whose life is that of the bytes in `source`; None if they are C's."""
-    while True:
-        if isinstance(source, View):
-            return cython.cast(View, source).memory
-        if isinstance(source, Export):
-            inner = cython.cast(Export, source).source
-        elif isinstance(source, memoryview):
-            inner = source.obj
-        elif type(source) is CData:
-            return None
-        elif isinstance(source, CData):  # from_buffer refers to its buffer
-            buffers = [each for each in gc.get_referents(source) if PyObject_CheckBuffer(each)]
-            inner = buffers[0] if buffers else None
-        else:  # NumPy and ctypes name what they are a part of
-            inner = getattr(source, "base" if hasattr(source, "dtype") else "_b_base_", None)
-            if inner is None and not getattr(source, "_b_needsfree_", True):
-                return None
-        if inner is None:
-            return source
-        source = inner
-
-
-def sweep_links(*collection: Any) -> None:
-    """Forgets the objects that cannot be weakly referenced, such as bytearrays, if nothing else
-    refers to them. The collector calls this too."""
-    global next_sweep
-    if collection and collection[1]["generation"] < 2:
-        return
-    for key in list(links_in_objects):
-        forget_if_unused(key)
-    next_sweep = 16 + 2 * len(links_in_objects)
-
-
-@cython.cfunc
-def forget_if_unused(key: Any) -> cython.void:
-    holder = links_in_objects.get(key, (None,))[0]
-    if type(holder) is not ref and Py_REFCNT(holder) == 2:
-        links_in_objects.pop(key, None)
-
-
-@cython.cfunc
-def links_in_object(holder: Any, create: cython.bint) -> Links | None:
-    key = id(holder)
-    entry = links_in_objects.get(key)
-    if entry is None and create:
-        if len(links_in_objects) >= next_sweep:
-            sweep_links()
-        if type(holder).__weakrefoffset__:
-            holder = ref(holder, partial(links_in_objects.pop, key))
-        elif sweep_links not in gc.callbacks:
-            gc.callbacks.append(sweep_links)
-        links = new_links()
-        links.outside, links.holder_id = links_in_c, key
-        entry = links_in_objects.setdefault(key, (holder, links))
-    return None if entry is None else entry[1]
-
-
-@cython.cfunc
-def links_of(memory: Memory, create: cython.bint) -> Links | None:
-    """Unless `create` is set, None if nothing has been stored in these bytes."""
-    links = memory.links
-    if links is not None:
-        return links
-    if not memory.is_borrowed:
-        links = new_links() if create else None
-    elif memory.is_beyond:
-        links = links_beyond(memory.parent, create)
-    else:
-        holder = holder_of(memory.parent)
-        if holder is None:
-            links = links_in_c
-        elif isinstance(holder, Memory):
-            links = links_of(holder, create)
-        else:
-            links = links_in_object(holder, create)
-    if links is None:
-        return None
-    with cython.critical_section(memory):
-        if memory.links is None:
-            memory.links = links
-            track(memory)
-    if memory.serial:
-        cleanup_of(memory)  # a deallocator in C may follow the stored pointers
-    if memory.is_disowned:
-        set_disowned(memory, True)
-    return memory.links
-
-
-@cython.cfunc
-def set_disowned(memory: Memory, is_disowned: cython.bint) -> cython.void:
-    memory.is_disowned = is_disowned
-    if memory.links is not None and not memory.is_borrowed:
-        memory.links.outlives_memory = is_disowned
-        if is_disowned:
-            disowned_links.add(memory.links)
-        else:
-            disowned_links.discard(memory.links)
-
-
-@cython.cfunc
-def leave_links(memory: Memory) -> cython.void:
-    """For a Memory that is going."""
-    links = memory.links
-    if memory.is_disowned:
-        disowned_links.discard(links)
-    elif memory.serial and not memory.is_borrowed and links.outside is not None:
-        links.outside.outlives_memory = False  # its deallocator will have freed those bytes too
-
-
-@cython.cfunc
-def hand_to_c(links: Links) -> cython.void:
-    dropped: list[Any] = []
-    link: Share
-    for key, page in links.pages.items():
-        for slot, link in enumerate(page):
-            # Links into the same bytes have no Memory, and a disowned part needs none.
-            if link is not None and link.memory is not None:
-                if not (is_part(link) and link.memory.is_disowned):
-                    with cython.critical_section(links_in_c):
-                        set_link(links_in_c, key + 8 * slot, link, dropped)
-
-
-@cython.cfunc
-def move_links(links: Links, memory: Memory, start: i64, end: i64) -> cython.void:
-    """For bytes that were C's, and now have an owner that no other thread has seen yet."""
-    dropped: list[Any] = []
-    with cython.critical_section(links):
-        carried = carried_links(links, start, end, 0)
-        for field, _ in carried:
-            set_link(links, field, None, dropped)
-    for field, link in carried:
-        set_link(links_of(memory, True), field, link, dropped)
-
-
-@cython.cfunc
-def links_in(memory: Memory) -> list[Any]:
-    """Every link that this memory holds as its own."""
-    found: list[Any] = []
-    links: Links = None if memory.is_borrowed else memory.links
-    while links is not None and links is not links_in_c:
-        with cython.critical_section(links):
-            found += all_links(links)
-        links = links.outside
-    return found
-
-
-@cython.ccall
-def parts_of(memory: Memory) -> list[Any]:
-    """The links to what belongs to this memory, such as a buffer's data."""
-    observe(memory, 0, cython.cast(i64, 1) << 62)
-    return [link for link in links_in(memory) if is_part(link)]
-
-
-# ---- Storing and loading ----
 
 
 @cython.cfunc
@@ -243,7 +68,9 @@ def new_link(share: Share) -> Share | None:
         return None
     if root.origin != MANAGED:  # it has no owner to pin against: who frees it ends it for all
         return same_extent(FIXED, share, memory, root)
-    if share.kind == FIXED and share is root:
+    if memory.is_borrowed:
+        links_of(memory, False)  # for link_within, which must run no other code
+    if share.kind == FIXED and share is root and not share.is_lent:
         return share
     link = same_extent(FIXED, share, memory, None)
     with cython.critical_section(share):
@@ -258,17 +85,11 @@ def link_within(link: Share | None, links: Links) -> Share | None:
     """A pointer into the field's own bytes must not hold them, or it would make a cycle."""
     if link is None or link.memory is None or links is links_in_c:
         return link
-    if link.memory.links is None and not link.memory.is_borrowed:
+    if link.memory.links is None or link.memory.links.identity is not links.identity:
         return link
-    return link_to_holder(link, links)
-
-
-@cython.cfunc
-def link_to_holder(link: Share, links: Links) -> Share:
-    theirs = links_of(link.memory, False)
-    if theirs is not None and theirs.identity is links.identity:
-        return same_extent(FIXED, link, None, None)
-    return link
+    inward = same_extent(FIXED, link, None, None)
+    inward.is_inward = True
+    return inward
 
 
 @cython.cfunc
@@ -279,7 +100,7 @@ def share_from(link: Share | None, memory: Memory, address: i64) -> Share:
         return foreign_share(memory_beyond(memory), address)
     if link.parent is not None:
         return same_extent(FIXED, link, None, link.parent)
-    return link if link.memory is not None else same_extent(FIXED, link, memory, None)
+    return same_extent(FIXED, link, memory, None) if link.is_inward else link
 
 
 @cython.cfunc
@@ -302,6 +123,8 @@ def links_beyond(memory: Memory, create: cython.bint) -> Links | None:
         made.identity, made.outlives_memory = links.identity, True
         with cython.critical_section(links):
             links.outside = made if links.outside is None else links.outside
+        if not memory.serial:
+            tables_left_to_c.add(links.outside)
     return links.outside
 
 
@@ -354,7 +177,7 @@ def link_at(memory: Memory, field: i64) -> Share | None:
 def relink(memory: Memory, field: i64, share: Share) -> cython.bint:
     """Gives a pointer that C stored the link to `share` itself, so that whoever ends it does so for
     all who have read it. False if the field has a link for that address already."""
-    links, link = links_of(memory, True), same_extent(FIXED, share, memory_of(share), share)
+    links, link = table_of(memory), same_extent(FIXED, share, memory_of(share), share)
     dropped: list[Any] = []
     with cython.critical_section(links):
         if covers(get_link(links, field), load_bits(field, 8)):
@@ -369,8 +192,9 @@ def carried_links(links: Links | None, start: i64, end: i64, shift: i64) -> list
     field: i64
     was_running = pause_collector()
     carried = []
-    for field in linked_fields(links, start, end - 7) if links is not None else ():
-        carried.append((field + shift, link_for(links, field, load_bits(field, 8))))
+    if links is not None:
+        for field in linked_fields(links, start, end - 7):
+            carried.append((field + shift, link_for(links, field, load_bits(field, 8))))
     resume_collector(was_running)
     return carried
 
@@ -379,8 +203,8 @@ def carried_links(links: Links | None, start: i64, end: i64, shift: i64) -> list
 def write_linked(
     links: Links, to: i64, source: Memory | None, origin: i64, size: i64, dropped: list[Any]
 ) -> cython.void:
-    """Copies bytes with their links or, with no source, fills them with the byte `origin`. Needs the
-    sections of both tables."""
+    """Copies bytes with their links or, with no source, fills them with the byte `origin`. Needs
+    the sections of both tables."""
     was_running = pause_collector()
     try:
         carried = (
@@ -392,7 +216,7 @@ def write_linked(
             replace_link(links, field, None, dropped)
         link: Share
         for field, link in carried:
-            if link is not None and link.memory is None:
+            if link is not None and link.is_inward:
                 link = same_extent(FIXED, link, source, None)
             set_link(links, field, link_within(link, links), dropped)
         dropped.append(carried)
@@ -411,12 +235,12 @@ def write_bytes(
     if source is not None:
         observe(source, origin, size)
         theirs = links_of(source, False)
-    links = links_of(target, True) if theirs is not None and theirs.pages else target.links
+    links = links_of(target, theirs is not None and len(theirs.pages) > 0)
     if links is not None and (links.pages or (theirs is not None and theirs.pages)):
         dropped: list[Any] = []
         with cython.critical_section(links, links if theirs is None else theirs):
             write_linked(links, to, source, origin, size, dropped)
-            find_displaced(links, share.start, share.end, dropped)
+            find_displaced(links, share.start, share.end, True, dropped)
         return dropped
     move_or_fill_all(to, source is not None, origin, size)
     return None
@@ -454,11 +278,14 @@ def store_link(
     length: i64,
 ) -> cython.void:
     """Writes a pointer and, unless `length_at` is 0, a word that goes with it."""
-    links, dropped = links_of(memory, True), []
+    links = table_of(memory)
+    dropped: list[Any] = []
+    if link is not None and link.memory is not None and link.memory.is_borrowed:
+        links_of(link.memory, False)  # its table may be the one that has just been made
     kept = link_within(link, links)
     with cython.critical_section(links):
         replace_link(links, field, kept, dropped)
         store_bits(field, 8, address)
         if length_at:
             store_bits(length_at, 8, length)
-        find_displaced(links, share.start, share.end, dropped)
+        find_displaced(links, share.start, share.end, True, dropped)

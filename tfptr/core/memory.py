@@ -12,6 +12,8 @@ from tfptr.core.c_api import (
     Borrowed,
     Done,
     Dynamic,
+    Flag,
+    Py_REFCNT,
     add_to_release_depth,
     atomic_add,
     call_one,
@@ -22,9 +24,9 @@ from tfptr.core.c_api import (
     track,
 )
 from tfptr.core.cycles import found_in_garbage
+from tfptr.core.holders import forget_if_unused, leave_links, objects_left_to_c
 from tfptr.core.inbox import send_to_background
 from tfptr.core.interrupts import run_each
-from tfptr.core.links import forget_if_unused, leave_links
 from tfptr.core.table import Links
 from tfptr.runtime import MAX_SIZE, lib, reclaim, refusal
 
@@ -36,10 +38,10 @@ LARGEST = cython.declare(i64, MAX_SIZE)
 
 # Releases can set off others to any depth. Past this one they wait for the outer one to return.
 MAX_RELEASE_DEPTH = cython.declare(i64, 32)
-postponed = cython.declare(dict, {})  # by thread
+postponed = cython.declare(dict[Any, Any], {})  # by thread
 
 # What C may still use of memory that was disowned.
-abandoned = cython.declare(list, [])
+abandoned = cython.declare(list[Any], [])
 
 deallocators_made = cython.declare(i64, 0)
 deallocators_alive = cython.declare(i64, 0)
@@ -62,12 +64,12 @@ class Memory:
     links: Links | None
     cleanup: Cleanup | None
     serial: i64  # the order in which memories got their first deallocator; 0 if there is none
-    is_borrowed: cython.char  # the bytes are those of `parent` or of C, and outlive this
-    is_beyond: cython.char  # they are C's, and a field of `parent` pointed to them
+    is_borrowed: Flag  # the bytes are those of `parent` or of C, and outlive this
+    is_beyond: Flag  # they are C's, and a field of `parent` pointed to them
     is_observed: cython.char  # see `own_block`; 2 once its finalizer has been added
-    is_claimed: cython.char  # a deallocator has been found for the bytes, or C has them
-    is_disowned = cython.declare(cython.char, visibility="readonly")
-    is_closed = cython.declare(cython.char, visibility="readonly")  # by a call, not by a drop
+    is_claimed: Flag  # a deallocator has been found for the bytes, or C has them
+    is_disowned = cython.declare(Flag, visibility="readonly")
+    is_closed = cython.declare(Flag, visibility="readonly")  # by a call, not by a drop
 
     def __init__(self, block: Any = None, parent: Any = None, payload: Any = None) -> None:
         self.block, self.parent, self.payload = block, parent, payload
@@ -147,7 +149,8 @@ def on_release(memory: Memory, finalizer: Any) -> cython.void:
 
 def log_release(memory: Memory, log: list[Any], token: Any) -> None:
     """Has (nanoseconds, token, its `fate`) added to `log` when the memory goes."""
-    cleanup, empty = cleanup_of(memory), []
+    cleanup = cleanup_of(memory)
+    empty: list[Any] = []
     with cython.critical_section(memory):
         cleanup.listeners = cleanup.listeners or empty
     cleanup.listeners.append((log, token))
@@ -164,8 +167,10 @@ def successor_of(memory: Memory) -> Memory:
     successor.is_claimed, successor.is_observed = memory.is_claimed, memory.is_observed
     if memory.cleanup is not None:
         memory.cleanup.memory = memory.cleanup.owner = cython.NULL
+    if memory.is_disowned:
+        objects_left_to_c.pop(id(memory), None)
     memory.block = memory.parent = memory.payload = memory.links = memory.cleanup = None
-    memory.serial = memory.is_disowned = 0
+    memory.serial, memory.is_disowned = 0, False
     return successor
 
 
@@ -190,7 +195,7 @@ def finish(memory: Memory) -> Done:
 
 
 @cython.cfunc
-def release(memory: Memory) -> Done:
+def run_finalizers(memory: Memory) -> Done:
     while memory.cleanup is not None:
         cleanup, memory.cleanup = memory.cleanup, None
         cleanup.memory = cython.NULL
@@ -198,14 +203,28 @@ def release(memory: Memory) -> Done:
             run_each(cleanup.finalizers, (memory,))
         for log, token in cleanup.listeners or ():
             log.append((perf_counter_ns(), token, memory.fate))
-    has_object: cython.bint = memory.payload is not None and not memory.is_observed
-    if memory.is_disowned and (memory.parent is not None or has_object):
+
+
+@cython.cfunc
+@cython.inline
+def needs_objects(memory: Memory) -> cython.bint:
+    return memory.parent is not None or (memory.payload is not None and not memory.is_observed)
+
+
+@cython.cfunc
+def release(memory: Memory) -> Done:
+    holders: i64 = Py_REFCNT(memory)
+    run_finalizers(memory)
+    if Py_REFCNT(memory) > holders:
+        return DONE  # a deallocator has kept a view; this goes on when that has gone
+    if memory.is_disowned and needs_objects(memory):
+        objects_left_to_c.pop(id(memory), None)
         abandoned.append((memory.parent, memory.payload))
     if memory.links is not None:
-        leave_links(memory)
+        leave_links(memory, memory.links)
     free_block(memory)
     # Only now, since a deallocator may follow the pointers that are stored in the bytes.
-    links: Links = memory.links
+    links: Links | None = memory.links
     memory.links = memory.parent = memory.payload = None
     if links is not None and links.holder_id is not None:
         forget_if_unused(links.holder_id)
@@ -239,8 +258,9 @@ def obtain(size: Any, allocate: Any, arguments: tuple[Any, ...]) -> Any:
 @cython.no_gc
 @cython.cclass
 class Resource:
-    """Owns an object of C's, by its address: `free(address)` runs when this goes, unless the address
-    is 0. Unlike a `__del__`, that cannot be interrupted, and never comes before another's."""
+    """Owns an object of C's, by its address: `free(address)` runs when this goes, unless the
+    address is 0. Unlike a `__del__`, that cannot be interrupted, and never comes before
+    another's."""
 
     address = cython.declare(Dynamic, visibility="public")
     free: Any

@@ -23,8 +23,9 @@ from tfptr.core.c_api import (
 )
 from tfptr.core.layout import Layout, as_i64, number_bits, read_number
 from tfptr.core.links import move_or_fill_all
-from tfptr.core.pointer import Pointer, null_error, reach, reach_in, share_in
+from tfptr.core.pointer import Pointer
 from tfptr.core.share import memory_in
+from tfptr.core.state import null_error, reach, reach_in, share_in
 from tfptr.core.views import export_of, holds
 from tfptr.errors import ArgumentError, BoundsError
 from tfptr.runtime import MISSING, as_long_count, as_slice, as_span
@@ -66,7 +67,7 @@ def get_numbers(pointer: Pointer, count: Any) -> list[Any]:
     return [read_number(layout, address + index * layout.size) for index in range(total)]
 
 
-def get_text(pointer: Pointer, encoding: bytes) -> Any:
+def get_text(pointer: Pointer, encoding: bytes) -> str:
     address: i64 = 0
     size: i64 = times(text_length(pointer), pointer._layout.size)
     _pin = reach(pointer, 0, size, False, cython.address(address))
@@ -141,7 +142,8 @@ def slice_of(pointer: Pointer, key: Any) -> Any:
 def copy_array(
     pointer: Pointer, array: Any, offset: Any, length: Any, into_pointer: cython.bint
 ) -> cython.bint:
-    """Copies to or from a contiguous buffer of the pointer's own numbers. False for anything else."""
+    """Copies to or from a contiguous buffer of the pointer's own numbers. False for anything
+    else."""
     if isinstance(array, Pointer) or not PyObject_CheckBuffer(array):
         return False
     export, size = export_of(array), pointer._layout.size

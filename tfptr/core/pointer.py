@@ -1,9 +1,8 @@
-"""A pointer's state, and the checked way from a pointer to its bytes."""
+"""`Pointer`: the fields of every pointer, and the methods that must be quick or indivisible."""
 
 from __future__ import annotations
 
-from _thread import get_ident
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import cython
 
@@ -11,14 +10,13 @@ from tfptr.core.access import fill, range_size, window_of
 from tfptr.core.adoption import adopt_usual
 from tfptr.core.allocation import allocate_elements, allocate_text
 from tfptr.core.c_api import (
-    FREE_THREADED,
     Borrowed,
-    Done,
     Dynamic,
+    P,
     PyBUF_ANY_CONTIGUOUS,
     PyObject_CheckBuffer,
-    PyType_IsSubtype,
     PyVectorcall_NARGS,
+    Switch,
     call_class_as_usual,
     constructs_like,
     exact_method,
@@ -26,36 +24,38 @@ from tfptr.core.c_api import (
     i64,
     layout_in,
     new_array,
-    new_instance,
-    plus,
     times,
     tune_class,
 )
-from tfptr.core.exit import AT_EXIT, exiting_thread
-from tfptr.core.layout import Layout, as_i64
-from tfptr.core.memory import Memory
+from tfptr.core.layout import Layout
 from tfptr.core.numbers import Numbers
 from tfptr.core.numpy_api import numpy_api
 from tfptr.core.share import (
-    FIXED,
     Share,
     close_share,
     count_of,
     memory_in,
-    new_share,
     retain_share,
-    root_of,
     whole_of,
+)
+from tfptr.core.state import (
+    NO_SHARE,
+    UNDECLARED,
+    as_field,
+    bind,
+    cast_from,
+    checked_end,
+    concrete_class,
+    memory_at_position,
+    move_address,
+    new_pointer,
+    share_in,
 )
 from tfptr.core.views import PLAIN_BYTES, new_view, share_buffer
 from tfptr.errors import (
     ArgumentError,
-    ArgumentTypeError,
-    BoundsError,
-    NullPointerError,
-    ReadOnlyError,
 )
-from tfptr.runtime import MISSING, as_long, as_long_count, ffi, wrong_type
+from tfptr.runtime import MISSING, as_long, as_long_count, ffi
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -64,10 +64,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from typing_extensions import Self
 
-    Flag = bool  # Cython would take any object for its truth
-    P = TypeVar("P", bound="Pointer")
 
-NO_SHARE = cython.declare(Share, new_share(FIXED, None, 0, 0))
 from_buffer = cython.declare(Dynamic, ffi.from_buffer)
 
 
@@ -150,7 +147,7 @@ class Pointer:
         share = share_in(self)
         if not share.is_sized and self._address:
             end: i64 = checked_end(self._address, times(count, self._layout.size))
-            share.end = max(share.end, end)
+            share.end, share.is_text = max(share.end, end), False
         self._limit = self._capacity = count
         return self
 
@@ -162,11 +159,10 @@ class Pointer:
         """A cast whose address is `index` elements on. Given a class, it is of that class, with
         the position, limit and capacity converted to its elements."""
         is_class: cython.bint = isinstance(first, type)
-        cast = blank(concrete_class(first) if is_class else type(self))
+        cast = new_pointer(concrete_class(first) if is_class else type(self))
         cast_from(cast, self)
-        if (
-            is_class or cython.cast(object, type(self)).__base__ is Pointer
-        ):  # JavaCPP's subclasses override one form
+        # JavaCPP's subclasses override one form.
+        if is_class or cython.cast(Dynamic, type(self)).__base__ is Pointer:
             cast._position = max(0, cast._position)
         size: i64 = self._layout.size
         new_size: i64 = cast._layout.size
@@ -189,7 +185,7 @@ class Pointer:
         count: SupportsIndex | None = None,
         deallocator: Callable[[Any], object] | None = None,
         *,
-        background: Flag = False,
+        background: Switch = False,
     ) -> Self:
         """Takes over `count` elements of foreign memory.
 
@@ -199,11 +195,13 @@ class Pointer:
         thread that lets go last, or with `background` on another. Without one, nothing is counted
         or freed. If this call refuses, the memory is still yours.
         """
-        owner = adopt_usual(cls, address, count, deallocator) if background is False else None
+        owner: Self | None = (
+            adopt_usual(cls, address, count, deallocator) if background is False else None
+        )
         return cls._adopt(address, count, deallocator, background) if owner is None else owner
 
     @classmethod
-    def _adopt(cls, address: Any, count: Any, deallocator: Any, background: Any) -> Any:
+    def _adopt(cls, address: Any, count: Any, deallocator: Any, background: Any) -> Self:
         raise NotImplementedError
 
     def close(self) -> None:
@@ -253,7 +251,7 @@ class Pointer:
 
     def numpy(self, shape: SupportsIndex | Sequence[SupportsIndex] | None = None) -> NDArray[Any]:
         """A NumPy array over position..limit, with no copy. `shape` may hold one -1."""
-        layout = self._layout
+        layout = cython.cast(Layout, layout_in(type(self)))
         if layout.dtype is None:
             layout.dtype = self._dtype()
         view = window_of(self, None)
@@ -294,7 +292,10 @@ class Pointer:
         export_as(self._exporter(), buffer, flags)
         if flags & PyBUF_ANY_CONTIGUOUS == PyBUF_ANY_CONTIGUOUS:
             # That is how `np.ndarray(buffer=p)` asks, and it then keeps only the pointer.
-            self._kept = {*(self._kept or ()), memory}
+            empty: set[Any] = set()
+            with cython.critical_section(self):
+                self._kept = empty if self._kept is None else self._kept
+            self._kept.add(memory)
 
     def __releasebuffer__(self, buffer: cython.pointer[cython.Py_buffer]) -> None:
         """Without this method, `np.frombuffer` too would keep only the pointer."""
@@ -319,7 +320,7 @@ def call_class(
 ) -> Any:
     if names != cython.NULL or PyVectorcall_NARGS(count) > 1 or not constructs_like(cls, Pointer):
         return call_class_as_usual(cls, arguments, count, names)
-    pointer = blank(cls)
+    pointer = new_pointer(cls)
     source = cython.cast(object, arguments[0]) if PyVectorcall_NARGS(count) else MISSING
     if not construct(pointer, source):
         pointer._construct(source, (), None)
@@ -343,9 +344,7 @@ def construct(pointer: Pointer, source: Any) -> cython.bint:
         allocate_text(pointer, source)
     else:
         is_buffer: cython.bint = type(source) is not bytes and PyObject_CheckBuffer(source)
-        return is_buffer and wrap(
-            pointer, source, 1
-        )  # a ctypes pointer is a buffer of no dimensions
+        return is_buffer and wrap(pointer, source, 1)  # a ctypes pointer is a buffer of rank 0
     return True
 
 
@@ -358,212 +357,3 @@ def wrap(pointer: Pointer, source: Any, least_rank: cython.int = 0) -> cython.bi
             pointer, share, share.start, cython.cdiv(share.end - share.start, pointer._layout.size)
         )
     return share is not None
-
-
-# ---- State ----
-
-BASE_LAYOUT = Layout()  # of a class that is only there to declare others from
-UNDECLARED = cython.declare(Layout, BASE_LAYOUT)
-
-
-@cython.cfunc
-@cython.inline
-def is_pointer_class(kind: Any) -> cython.bint:
-    return isinstance(kind, type) and PyType_IsSubtype(kind, Pointer)
-
-
-@cython.ccall
-def as_pointer_class(kind: Any) -> Any:
-    if not is_pointer_class(kind):
-        raise ArgumentTypeError(f"expected a Pointer class, not {kind!r}")
-    return kind
-
-
-@cython.ccall
-def concrete_class(kind: Any) -> Any:
-    if layout_in(as_pointer_class(kind)) is UNDECLARED:
-        raise ArgumentTypeError(f"declare a subclass of {kind.__name__} with ctype= or element=")
-    return kind
-
-
-@cython.ccall
-def layout_of(subject: Any) -> Layout:
-    """Of a pointer, or of its class."""
-    return layout_in(subject if isinstance(subject, type) else type(subject))
-
-
-@cython.ccall
-@cython.inline
-def blank(cls: Any) -> Pointer:
-    """A null pointer of a class, whose constructor has not run."""
-    return cython.cast(Pointer, new_instance(cls))
-
-
-@cython.cfunc
-@cython.inline
-def share_in(pointer: Pointer) -> Share:
-    if not FREE_THREADED:
-        return pointer._share
-    with cython.critical_section(pointer):
-        return pointer._share
-
-
-def share_of(pointer: Pointer) -> Share:
-    return share_in(pointer)
-
-
-def raw_address(pointer: Pointer) -> int:
-    """The address of element 0, which closing does not change."""
-    return pointer._address
-
-
-@cython.cfunc
-@cython.inline
-def bind(pointer: Pointer, share: Share, address: i64, capacity: i64) -> Done:
-    with cython.critical_section(pointer):
-        replaced, pointer._share = pointer._share, share
-        pointer._address, pointer._position, pointer._is_original = address, 0, False
-        pointer._limit = pointer._capacity = capacity
-    del replaced  # outside the section, since that can run any code
-
-
-@cython.ccall
-@cython.inline
-def pointer_to(cls: Any, share: Share, address: i64, capacity: i64 = 0) -> Any:
-    pointer = blank(cls)
-    pointer._share, pointer._address = share, address
-    pointer._limit = pointer._capacity = capacity
-    return pointer
-
-
-@cython.ccall
-def cast_from(pointer: Pointer, source: Pointer | None) -> Done:
-    if source is None:
-        return bind(pointer, NO_SHARE, 0, 0)
-    position: i64 = source._position
-    limit: i64 = source._limit
-    bind(pointer, share_in(source), source._address, source._capacity)
-    pointer._position, pointer._limit = position, limit
-
-
-@cython.cfunc
-def move_address(pointer: Pointer, steps: i64) -> Done:
-    if pointer._address:
-        pointer._address = plus(pointer._address, times(steps, pointer._layout.size)) or -1
-    back: i64 = -max(steps, -0x7FFF_FFFF_FFFF_FFFF)
-    pointer._limit = max(0, plus(pointer._limit, back))
-    pointer._capacity = max(0, plus(pointer._capacity, back))
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(-1, check=True)
-def as_field(value: Any, what: Any, check: Any) -> i64:
-    """`check(value, what)`, which is needed only for an unusual number."""
-    number: i64 = as_i64(value, what)
-    return number if 0 <= number < 1 << 62 else check(value, what)
-
-
-@cython.ccall
-@cython.exceptval(-1, check=False)
-def checked_end(address: i64, size: i64) -> i64:
-    """The end of foreign memory of a stated size, if any process could have it."""
-    if address <= 0 or size < 0 or plus(address, size) > cython.cast(i64, 1) << 57:
-        raise ArgumentError(f"no memory has {size} bytes at address {address:#x}")
-    return address + size
-
-
-# ---- Reaching the bytes ----
-
-
-@cython.ccall
-@cython.inline
-@cython.exceptval(check=False)
-def position_address(pointer: Pointer) -> i64:
-    """Unchecked."""
-    return plus(pointer._address, times(pointer._position, pointer._layout.size))
-
-
-@cython.cfunc
-def reach(
-    pointer: Pointer, offset: i64, size: i64, writes: cython.bint, found: cython.pointer[i64]
-) -> Memory:
-    """Finds the address of `size` bytes, `offset` bytes past the position. They are valid for as long
-    as the caller keeps the result."""
-    return reach_in(pointer, share_in(pointer), offset, size, writes, found)
-
-
-@cython.cfunc
-@cython.inline
-def reach_in(
-    pointer: Pointer,
-    share: Share,
-    offset: i64,
-    size: i64,
-    writes: cython.bint,
-    found: cython.pointer[i64],
-) -> Memory:
-    memory = memory_in(share)
-    found[0] = plus(position_address(pointer), offset)
-    is_inside: cython.bint = share.start <= found[0] and 0 <= size <= share.end - found[0]
-    if memory is None or not pointer._address or not is_inside or (writes and share.is_readonly):
-        refuse_access(pointer, share, found[0], size, is_inside)
-    return memory
-
-
-@cython.cfunc
-def refuse_access(
-    pointer: Pointer, share: Share, address: i64, size: i64, is_inside: cython.bint
-) -> Done:
-    if memory_in(share) is None or not pointer._address:
-        raise null_error(pointer)
-    if not is_inside:
-        raise bounds_error(pointer, share, address, size)
-    raise ReadOnlyError(f"this {type(pointer).__name__} points to read-only memory")
-
-
-@cython.cfunc
-def memory_at_position(pointer: Pointer, share: Share, found: cython.pointer[i64]) -> Memory:
-    """As `reach`, for giving the address away. In foreign memory it may lie anywhere."""
-    if share.is_sized:
-        return reach_in(pointer, share, 0, 0, False, found)
-    memory = memory_in(share)
-    if memory is None:
-        raise null_error(pointer)
-    found[0] = checked_end(position_address(pointer), 0)
-    return memory
-
-
-@cython.ccall
-def null_error(pointer: Pointer) -> Any:
-    message = f"this {type(pointer).__name__} is null"
-    if not pointer._address:
-        return NullPointerError(message)
-    share = whole_of(share_in(pointer))
-    notes, history = root_of(share).notes, share.notes and share.notes.history
-    reason = None if notes is None else notes.reason
-    if reason is AT_EXIT and get_ident() != exiting_thread:
-        return SystemExit()  # a daemon thread is about to be stopped anyway, and this is silent
-    return NullPointerError(f"{message}: {reason or 'it has been closed'}{history or ''}")
-
-
-@cython.ccall
-def bounds_error(pointer: Pointer, share: Share, address: Any, size: Any) -> Any:
-    name, extent, first = type(pointer).__name__, share.end - share.start, address - share.start
-    if not share.is_sized and not extent:
-        return BoundsError(
-            f"this {name} points to foreign memory of unknown size; "
-            "state the size with capacity(n) or adopt()"
-        )
-    return BoundsError(
-        f"bytes {first} to {first + size} are outside the {extent} that this {name} can reach"
-    )
-
-
-@cython.ccall
-def as_pointer(value: Any, what: Any) -> Pointer:
-    if isinstance(value, Pointer):
-        return value
-    if value is None:
-        raise NullPointerError(f"{what} is None")
-    raise wrong_type(what, "a Pointer", value)

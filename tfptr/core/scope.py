@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import sys
 from contextvars import ContextVar
+from functools import partial
 from types import AsyncGeneratorType, GeneratorType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 import cython
 
 from tfptr.core.c_api import (
+    AnyPointer,
     Done,
     Dynamic,
+    P,
     context_value,
     generator_of,
     i64,
@@ -21,7 +24,7 @@ from tfptr.core.c_api import (
     thread_serial,
     u64,
 )
-from tfptr.core.pointer import Pointer, as_pointer, as_pointer_class, null_error, share_in
+from tfptr.core.pointer import Pointer
 from tfptr.core.share import (
     COUNTED,
     Share,
@@ -31,6 +34,7 @@ from tfptr.core.share import (
     retain_share,
     whole_of,
 )
+from tfptr.core.state import as_pointer, as_pointer_class, null_error, share_in
 from tfptr.errors import ArgumentError, ArgumentTypeError
 from tfptr.runtime import is_iterable
 
@@ -39,13 +43,15 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
-    AnyPointer = Pointer  # Cython would refuse anything else with an error of its own
-    P = TypeVar("P", bound=Pointer)
 
 # Weak references, innermost first. Another task or thread may inherit them, so each is checked.
 open_blocks = cython.declare(Dynamic, ContextVar("tfptr_scopes"))
 
-modules = cython.declare(dict, sys.modules)
+# Past this many, the blocks of suspended generators wait in `parked`, by the generator's id.
+MAX_SUSPENDED = cython.declare(i64, 8)
+parked = cython.declare(dict[Any, Any], {})
+
+modules = cython.declare(dict[Any, Any], sys.modules)
 running_loop = cython.declare(Dynamic, None)
 current_task = cython.declare(Dynamic, None)
 
@@ -63,12 +69,17 @@ def running_task() -> Any:
 
 
 @cython.cfunc
-def enclosing_generator() -> Any:
-    """The innermost one on the stack, apart from those that `contextmanager` drives."""
+def calling_frame() -> Any:
     try:
-        frame = sys._getframe()
+        return sys._getframe()
     except ValueError:  # called from C alone
         return None
+
+
+@cython.cfunc
+def enclosing_generator() -> Any:
+    """The innermost one on the stack, apart from those that `contextmanager` drives."""
+    frame: Dynamic = calling_frame()
     while frame is not None:
         generator, frame = generator_of(frame), frame.f_back
         if type(generator) is GeneratorType or type(generator) is AsyncGeneratorType:
@@ -81,7 +92,6 @@ def enclosing_generator() -> Any:
 class Block:
     """A stretch of a program: what one thread, task or generator runs between two calls."""
 
-    __weakref__: object
     _thread: u64  # 0 while it is not open
     _task: Any  # this and the next are weak references, or None
     _generator: Any
@@ -112,14 +122,44 @@ def is_ours(block: Block | None, task: Any) -> cython.bint:
 
 
 @cython.cfunc
+def park(references: list[Any]) -> cython.void:
+    for reference in references:
+        block: Block = cython.cast(Block, reference())
+        generator = None if block is None else block._generator()
+        if generator is not None:
+            key = id(generator)
+            entry: Dynamic = ref(generator, partial(parked.pop, key)), []
+            parked.setdefault(key, entry)[1].append(reference)
+
+
+@cython.cfunc
+def current_blocks() -> tuple[Any, ...]:
+    """Those of this context, after it has taken back the ones of generators that are running."""
+    resumed: list[Any] = []
+    frame: Dynamic = calling_frame() if parked else None
+    while frame is not None:
+        key, frame = id(generator_of(frame)), frame.f_back
+        entry = parked.get(key)
+        if entry is not None and [each for each in entry[1] if is_ours(each(), running_task())]:
+            resumed += parked.pop(key, entry)[1]
+    if resumed:
+        open_blocks.set((*resumed, *(context_value(open_blocks) or ())))
+    return context_value(open_blocks) or ()
+
+
+@cython.cfunc
 def open_block(block: Block) -> cython.void:
     task, generator = running_task(), enclosing_generator()
     # If a generator that is suspended now goes on, that will be inside this block.
-    suspended, outer = [], []
-    for reference in context_value(open_blocks) or ():
-        other: Block = reference()
+    suspended: list[Any] = []
+    outer: list[Any] = []
+    for reference in current_blocks():
+        other: Block = cython.cast(Block, reference())
         if other is not block and is_ours(other, task):
             (suspended if is_suspended(other) else outer).append(reference)
+    if len(suspended) > MAX_SUSPENDED:
+        park(suspended)
+        suspended = []
     open_blocks.set((*suspended, ref(block), *outer))
     block._task = None if task is None else ref(task)
     block._generator = None if generator is None else ref(generator)
@@ -130,8 +170,8 @@ def open_block(block: Block) -> cython.void:
 def enclosing_scopes() -> list[Any]:
     """Innermost first, as far as an `unscoped` block."""
     task, scopes = running_task(), []
-    for reference in context_value(open_blocks) or ():
-        block: Block = reference()
+    for reference in current_blocks():
+        block: Block = cython.cast(Block, reference())
         if is_ours(block, task) and not is_suspended(block):
             if not isinstance(block, PointerScope):
                 break
@@ -141,6 +181,8 @@ def enclosing_scopes() -> list[Any]:
 
 @cython.cfunc
 def attach_to_scope(pointer: Pointer, share: Share, references: tuple[Any, ...]) -> Done:
+    if parked:
+        references = current_blocks()
     for reference in references:
         block: Block = cython.cast(Block, referent(reference))
         if (
@@ -163,7 +205,7 @@ def accepts(scope: PointerScope, pointer: Pointer) -> cython.bint:
 
 @cython.cfunc
 @cython.inline
-def share_of_member(member: Any) -> Share | None:
+def share_of_member(member: Any) -> Share:
     return cython.cast(Share, member[0] if type(member) is tuple else member)
 
 
@@ -179,8 +221,15 @@ def has_left(share: Share | None) -> cython.bint:
 
 
 @cython.cfunc
+@cython.inline
+def member_slots(scope: PointerScope) -> i64:
+    with cython.critical_section(scope):
+        return len(scope._members)
+
+
+@cython.cfunc
 def add_member(scope: PointerScope, pointer: Pointer, share: Share) -> Done:
-    if len(scope._members) >= scope._next_sweep:
+    if member_slots(scope) >= scope._next_sweep:
         sweep_members(scope)
     member = share if is_plain(pointer) else (share, pointer)  # its attributes may hold things
     retain_share(share)
@@ -237,7 +286,7 @@ def take_count_back(share: Share) -> Done:
 
 @cython.cfunc
 def empty_scope(scope: PointerScope, closes: cython.bint, whatever_count: cython.bint) -> Done:
-    while scope._members:  # a deallocator may add more
+    while member_slots(scope):  # a deallocator may add more
         members: list[Any] = []
         with cython.critical_section(scope):
             members, scope._members, scope._size = scope._members, members, 0
@@ -260,14 +309,15 @@ class PointerScope(Block):
     """PointerScope(*classes)\n--\n
     Closes, newest first, the owning pointers that are made inside its block.
 
-    It is open from construction until `close()` or the end of its `with` block. It takes nothing from
-    other threads and asyncio tasks, nothing while the generator that opened it is suspended, and
-    nothing once no one refers to it.
+    It is open from construction until `close()` or the end of its `with` block. It takes nothing
+    from other threads and asyncio tasks, nothing while the generator that opened it is suspended,
+    and nothing once no one refers to it.
 
     `PointerScope(IntPointer, FloatPointer)`, or a list of classes, takes only those and leaves the
     rest to the enclosing scope. Attaching adds one to a pointer's count and closing takes it away.
     """
 
+    __weakref__: object  # in Block, it would still work during __dealloc__
     _members: list[Any]  # for each attachment a share, or that and its pointer; None once undone
     _size: i64  # the members that are not None
     _next_sweep: i64
@@ -334,7 +384,7 @@ class PointerScope(Block):
         """Takes the scope's count away now, which closes a pointer that has no other. To let a
         pointer outlive the scope, use `keep`."""
         share = detached_share(self, as_pointer(pointer, "the pointer"))
-        if not has_left(share):
+        if share is not None and not has_left(share):
             close_share(share, False)
         return self
 
@@ -390,6 +440,11 @@ class unscoped(Block):
 
     Use it for a pointer that must outlive its caller's scope, such as an entry of a cache.
     """
+
+    __weakref__: object
+
+    def __dealloc__(self) -> None:
+        """Without this, Cython would use Block's, which clears no weak references."""
 
     def __enter__(self) -> None:
         open_block(self)

@@ -11,13 +11,14 @@ from tfptr.core.c_api import (
     Borrowed,
     Done,
     Dynamic,
+    Flag,
     Py_REFCNT,
     atomic_add,
     disown_reference_count,
     i64,
 )
+from tfptr.core.holders import parts_of, set_disowned
 from tfptr.core.interrupts import run_each
-from tfptr.core.links import parts_of, set_disowned
 from tfptr.core.memory import Memory, on_release
 from tfptr.errors import RangeError
 from tfptr.runtime import lib
@@ -63,9 +64,12 @@ class Share:
     slot: cython.int  # its index among the members of the latest
     kind: cython.char
     origin: cython.char
-    is_owner: cython.char  # the block is open for as long as this is
-    is_readonly = cython.declare(cython.char, visibility="readonly")
-    is_sized = cython.declare(cython.char, visibility="readonly")  # else `end` is a user's word
+    is_owner: Flag  # the block is open for as long as this is
+    is_text: Flag  # its size was found by looking for a terminator
+    is_lent: Flag  # it is FIXED, yet will be revoked
+    is_inward: Flag  # a link into the bytes of its own field, which so has no Memory
+    is_readonly = cython.declare(Flag, visibility="readonly")
+    is_sized = cython.declare(Flag, visibility="readonly")  # else `end` is a user's word
 
     def __cinit__(self) -> None:
         disown_reference_count(self)
@@ -86,7 +90,7 @@ class Notes:
     history = cython.declare(Dynamic, visibility="public")  # where it was allocated and freed
     deallocator = cython.declare(Dynamic, visibility="public")  # as `Pointer.deallocator()` has it
     kept = cython.declare(Dynamic, visibility="public")  # lives as long as the share
-    on_close = cython.declare(list, visibility="readonly")
+    on_close = cython.declare(list[Any], visibility="readonly")
 
 
 @cython.cfunc
@@ -196,7 +200,7 @@ def end_share(
 ) -> cython.bint:
     """Takes one from the count, and ends the share unless some is left. Of several callers, only
     one gets True."""
-    notes: Notes = None if reason is None else notes_of(share)
+    notes: Notes | None = None if reason is None else notes_of(share)
     with cython.critical_section(share):
         memory, parent, link = share.memory, share.parent, share.link
         if memory is None and parent is None:
@@ -205,7 +209,7 @@ def end_share(
             share.count -= 1
             return False
         share.memory = share.parent = share.link = None
-        if reason is not None:
+        if notes is not None:
             notes.reason = reason
         else:
             notes = share.notes
@@ -221,7 +225,9 @@ def end_share(
         let_go(memory)
     if notes is not None:
         run_each(notes.on_close, ())
-        notes.deallocator = None  # it may refer to the pointer, and so make a cycle
+        with cython.critical_section(notes):  # it may refer to the pointer, and so make a cycle
+            deallocator, notes.deallocator = notes.deallocator, None
+        del deallocator
     return True
 
 
@@ -271,7 +277,8 @@ def is_unclaimed(share: Share) -> cython.bint:
 
 @cython.ccall
 def is_part(link: Share) -> cython.bint:
-    """Whether the field that holds this link owns the target, as a struct owns the text of its name."""
+    """Whether the field that holds this link owns the target, as a struct owns the text of its
+    name."""
     return root_of(link).is_owner
 
 
@@ -305,8 +312,8 @@ def free_later(share: Share, finalizer: Any, reason: Any) -> cython.bint:
 
 @cython.ccall
 def disown_memory(memory: Memory, with_parts: cython.bint = True) -> cython.void:
-    """Leaves the bytes to C: dropping the Memory then frees nothing. Its parts, and what is stored in
-    it, stay too; without them, the block also stays in the figures."""
+    """Leaves the bytes to C: dropping the Memory then frees nothing. Its parts, and what is stored
+    in it, stay too; without them, the block also stays in the figures."""
     set_disowned(memory, True)
     if not with_parts:
         return

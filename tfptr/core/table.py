@@ -1,7 +1,8 @@
 """`Links`: the pointers that are stored in some bytes, by the address of the field that holds each.
 
 A link is a Share that pins its target. Call these functions inside the table's critical section.
-None runs any other code: what they remove goes into `dropped`, for the caller to let go of afterwards.
+None runs any other code: what they remove goes into `dropped`, for the caller to let go of
+afterwards.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any
 import cython
 
 from tfptr.core.c_api import DONE, Done, i64, load_bits, pause_collector, resume_collector
-from tfptr.core.links import hand_to_c
+from tfptr.core.holders import hand_to_c, tables_left_to_c
 from tfptr.core.share import Share
 
 
@@ -28,6 +29,7 @@ class Links:
     has_unaligned: cython.bint
     by_target: dict[Any, Any] | None  # by each link's start; made when C is seen to move pointers
     displaced: list[Any] | None  # links whose fields C has changed, and that it may have moved
+    waiting: dict[Any, Any] | None  # such links, by the extent that is to be searched for them
     outside: Links | None  # for the foreign bytes that these point to
     identity: Any  # the same for a table and its `outside`
     holder_id: Any  # if the bytes are a Python object's
@@ -36,6 +38,7 @@ class Links:
     def __dealloc__(self) -> None:
         if self.outlives_memory:
             hand_to_c(self)
+        tables_left_to_c.discard(self.outside)
 
 
 @cython.cfunc
@@ -121,17 +124,20 @@ def linked_fields(links: Links, start: i64, end: i64) -> list[Any]:
 @cython.cfunc
 def add_fields(fields: list[Any], page: list[Any] | None, key: i64, start: i64, end: i64) -> Done:
     slot: i64
-    for slot in range(0 if page is None else 16):
-        if page[slot] is not None and start <= key + 8 * slot < end:
-            fields.append(key + 8 * slot)
+    if page is not None:
+        for slot in range(16):
+            if page[slot] is not None and start <= key + 8 * slot < end:
+                fields.append(key + 8 * slot)
 
 
 @cython.cfunc
 def all_links(links: Links) -> list[Any]:
     was_running = pause_collector()
     found = [link for page in links.pages.values() for link in page if link is not None]
+    if links.waiting:
+        found += [link for lost in links.waiting.values() for link in lost]
     resume_collector(was_running)
-    return found + links.displaced if links.displaced else found
+    return found
 
 
 # C code may move the pointers about, as qsort does. Then a field's link is not for what it holds.
@@ -156,7 +162,7 @@ def moved_link(links: Links, address: i64) -> Share | None:
 
 @cython.cfunc
 @cython.inline
-def replace_link(links: Links, field: i64, link: Share | None, dropped: list[Any]) -> cython.void:
+def note_if_displaced(links: Links, field: i64) -> Done:
     """Call it before writing the field, and `find_displaced` afterwards."""
     old = get_link(links, field)
     if old is not None and not covers(old, load_bits(field, 8)):
@@ -164,24 +170,37 @@ def replace_link(links: Links, field: i64, link: Share | None, dropped: list[Any
         links.displaced = links.displaced or []
         resume_collector(was_running)
         links.displaced.append(old)
+
+
+@cython.cfunc
+@cython.inline
+def replace_link(links: Links, field: i64, link: Share | None, dropped: list[Any]) -> cython.void:
+    note_if_displaced(links, field)
     set_link(links, field, link, dropped)
 
 
 @cython.cfunc
-def find_displaced(links: Links, start: i64, end: i64, dropped: list[Any]) -> cython.void:
+def find_displaced(
+    links: Links, start: i64, end: i64, has_neighbours: cython.bint, dropped: list[Any]
+) -> cython.void:
     """Looks through the bytes for the targets of displaced links, and drops those that are nowhere.
-    It waits for enough of them to pay for the search."""
+    It waits for enough of them to pay for the search. The table may serve other bytes too."""
     if not links.displaced:
         return
     link: Share
-    if links.by_target is not None:
-        for link in links.displaced[max(0, len(links.displaced) - 16) :]:
-            links.by_target.setdefault(link.start, link)
-    if (end - start) >> 3 > 1024 * len(links.displaced):
-        return
     was_running = pause_collector()
     try:
-        lost: list[Any] = links.displaced
+        extent = (start, end) if has_neighbours else None
+        links.waiting = links.waiting or {}
+        lost: list[Any] = links.waiting.setdefault(extent, [])
+        for link in links.displaced:
+            lost.append(link)
+            if links.by_target is not None:
+                links.by_target.setdefault(link.start, link)
+        links.displaced = None
+        if (end - start) >> 3 > 1024 * len(lost):
+            return
+        del links.waiting[extent]
         field: i64
         linked = linked_fields(links, start, end - 7)
         for field in linked:
@@ -190,7 +209,7 @@ def find_displaced(links: Links, start: i64, end: i64, dropped: list[Any]) -> cy
                 set_link(links, field, None, dropped)
         dropped.append(links.by_target)
         dropped.append(lost)
-        links.by_target = links.displaced = None
+        links.by_target = None
         by_start = {link.start: link for link in sorted(lost, key=reach_of)}
         starts = sorted(by_start)
         for field in linked + list(range((start + 7) & ~7, end - 7, 8)):

@@ -9,7 +9,9 @@ import cython
 from tfptr.core.access import link_for_storing
 from tfptr.core.allocation import scratch
 from tfptr.core.c_api import (
+    Class,
     Dynamic,
+    P,
     PyBytes_AS_STRING,
     PyBytes_FromStringAndSize,
     i64,
@@ -19,12 +21,22 @@ from tfptr.core.c_api import (
     store_bits,
     times,
 )
+from tfptr.core.holders import table_of
 from tfptr.core.layout import as_i64
-from tfptr.core.links import carried_links, link_within, links_of, share_from, write_linked
+from tfptr.core.links import carried_links, link_within, share_from, write_linked
 from tfptr.core.memory import LARGEST, Memory, new_memory
-from tfptr.core.pointer import Pointer, layout_of, pointer_to, reach
+from tfptr.core.pointer import Pointer
 from tfptr.core.share import FIXED, Share, new_share, revoke, same_extent
-from tfptr.core.table import Links, get_link, link_for, linked_fields, new_links, set_link
+from tfptr.core.state import layout_of, pointer_to, reach
+from tfptr.core.table import (
+    find_displaced,
+    get_link,
+    link_for,
+    linked_fields,
+    new_links,
+    note_if_displaced,
+    set_link,
+)
 from tfptr.errors import BoundsError, NullPointerError
 from tfptr.runtime import lib, reclaim, refusal
 
@@ -46,7 +58,7 @@ class Storage:
     begin = cython.declare(i64, visibility="readonly")
     size = cython.declare(i64, visibility="readonly")
     generation = cython.declare(i64, visibility="readonly")  # changes when references go stale
-    elements: Memory  # has the block, and always a table of links
+    elements: Memory  # has the block
     references: Share | None
     is_disowned: cython.bint
 
@@ -81,6 +93,7 @@ class Storage:
         """A pointer to one element, which is null once the elements have moved or shrunk."""
         at: i64 = as_i64(index, "the index")
         fresh = new_share(FIXED, None, 0, 0)
+        fresh.is_lent = True
         with cython.critical_section(self):
             begin, size = self.begin, self.size
             if self.references is None:
@@ -90,7 +103,7 @@ class Storage:
         check_range(at, 1, size)
         return pointer_to(cls, references, begin + at * self.element_size)
 
-    def pointers(self, cls: Any, indices: Any = None, generation: i64 = -1) -> list[Any]:
+    def pointers(self, cls: Class[P], indices: Any = None, generation: i64 = -1) -> list[P | None]:
         """The elements of a vector of pointers at a range of indices, or all of them."""
         first: i64 = 0 if indices is None else as_i64(indices.start, "the index")
         step: i64 = 1 if indices is None else as_i64(indices.step, "the step")
@@ -106,9 +119,10 @@ class Storage:
             if count:
                 check_range(first, 1, size)
                 check_range(first + (count - 1) * step, 1, size)
-            found, words = [None] * count, PyBytes_FromStringAndSize(cython.NULL, 8 * count)
+            found: list[Any] = [None] * count
+            words = PyBytes_FromStringAndSize(cython.NULL, 8 * count)
             copy: i64 = cython.cast(i64, PyBytes_AS_STRING(words))
-            links = elements.links
+            links = table_of(elements)
             with cython.critical_section(self, links):
                 is_done = is_unchanged(self, elements, seen, size)
                 for index in range(count if is_done else 0):
@@ -125,7 +139,7 @@ class Storage:
                 )
         return found
 
-    def pop(self, cls: Any) -> Any:
+    def pop(self, cls: Class[P]) -> P | None:
         """Removes the last element of a vector of pointers, and returns it."""
         while True:
             size, generation = self.size, self.generation
@@ -148,8 +162,8 @@ class Storage:
     def put_pointers(
         self, index: Any, removed: Any, targets: Any, cls: Any, generation: i64 = -1
     ) -> None:
-        """Replaces `removed` elements at `index` with pointers of the class `cls`, or None. An index
-        of None is the end, and removing None is removing all."""
+        """Replaces `removed` elements at `index` with pointers of the class `cls`, or None. An
+        index of None is the end, and removing None is removing all."""
         links: list[Any] = list(targets)
         words: bytes = PyBytes_FromStringAndSize(cython.NULL, 8 * len(links))
         data: i64 = cython.cast(i64, PyBytes_AS_STRING(words))
@@ -193,7 +207,8 @@ class Storage:
         while True:
             elements, size = current_elements(self), self.size
             copy: Pointer = scratch(cls, size * self.element_size // layout_of(cls).size)
-            links, dropped = links_of(copy._share.memory, True), []
+            links = table_of(cython.cast(Memory, copy._share.memory))
+            dropped: list[Any] = []
             with cython.critical_section(self, elements.links):
                 if self.elements is elements and self.size == size:
                     write_linked(
@@ -268,8 +283,8 @@ def splice(
     generation: i64,
     expected_size: i64,
 ) -> cython.bint:
-    """Replaces elements with those at `data`, whose words have these links, or with zeros. False, with
-    nothing done, if there is an `expected_size` and the vector has another."""
+    """Replaces elements with those at `data`, whose words have these links, or with zeros. False,
+    with nothing done, if there is an `expected_size` and the vector has another."""
     dropped: list[Any] = []
     has_reclaimed: cython.bint = False
     while True:
@@ -287,6 +302,7 @@ def splice(
         with cython.critical_section(storage, elements.links):
             is_current: cython.bint = is_unchanged(storage, elements, seen, size)
             if is_current and not status:
+                note_removed(storage, at, gone)
                 status = c_splice(storage.header, storage.element_size, at, gone, data, added)
             if is_current and not status:
                 references = record_splice(storage, at, gone, added, links, dropped)
@@ -302,6 +318,16 @@ def splice(
 
 
 @cython.cfunc
+def note_removed(storage: Storage, at: i64, gone: i64) -> cython.void:
+    links = table_of(storage.elements)
+    field: i64 = storage.begin + at * storage.element_size
+    end: i64 = field + gone * storage.element_size
+    while links.pages and field + 8 <= end:
+        note_if_displaced(links, field)
+        field += 1 if links.has_unaligned else 8
+
+
+@cython.cfunc
 def record_splice(
     storage: Storage,
     at: i64,
@@ -310,15 +336,16 @@ def record_splice(
     added_links: list[Any] | None,
     dropped: list[Any],
 ) -> Share | None:
-    """Brings the links up to date with what C has done. Returns the references, if they are stale."""
+    """Brings the links up to date with what C has done. Returns the references, if they are
+    stale."""
     width, old_begin, old_size = storage.element_size, storage.begin, storage.size
     begin: i64 = load_bits(storage.header, 8)
     old = storage.elements
-    links: Links = old.links
+    links = table_of(old)
     tail: i64 = old_begin + (at + gone) * width
     shift: i64 = (added - gone) * width
     field: i64
-    link: Share
+    link: Share | None
     was_running = pause_collector()
     try:
         moving = []
@@ -330,18 +357,19 @@ def record_splice(
             dropped.append(old)
             storage.elements = empty_elements()
             storage.elements.block = lib.tfp_py_pin(begin)
-            storage.elements.links.displaced = links.displaced and list(links.displaced)
-            links = storage.elements.links
+            waiting = [each for lost in (links.waiting or {}).values() for each in lost]
+            displaced, links = links.displaced or [], table_of(storage.elements)
+            links.displaced = waiting + displaced
             if storage.is_disowned:
                 lib.tfp_py_disown(begin)
             else:
                 lib.tfp_py_track(begin, lib.tfp_py_size(begin))
         else:
-            for field, link in moving:
+            for field, _ in moving:
                 set_link(links, field, None, dropped)
         for field, link in moving:
             if field >= tail or field < old_begin + at * width:
-                if link.memory is None and begin != old_begin:
+                if link is not None and link.is_inward and begin != old_begin:
                     link = same_extent(FIXED, link, old, None)
                 set_link(
                     links,
@@ -361,6 +389,7 @@ def record_splice(
     finally:
         resume_collector(was_running)
     storage.begin, storage.size = begin, old_size - gone + added
+    find_displaced(links, begin, begin + storage.size * width, False, dropped)
     if begin == old_begin and (not shift or (shift > 0 and at + gone == old_size)):
         return None
     references, storage.references = storage.references, None

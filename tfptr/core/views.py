@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cython
 
@@ -25,7 +25,7 @@ from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError
 from tfptr.runtime import ffi
 
 PLAIN_BYTES = cython.declare(Layout, Layout())
-PLAIN_BYTES.pointer_type = ffi.typeof("void *")
+PLAIN_BYTES.pointer_type = ffi.typeof("void *")  # type: ignore[has-type]
 
 
 @cython.final
@@ -33,8 +33,8 @@ PLAIN_BYTES.pointer_type = ffi.typeof("void *")
 @cython.freelist(16)
 @cython.cclass
 class View:
-    """A buffer of checked bytes. It pins them for its whole life, and not only while it is exported,
-    because `np.ndarray(buffer=x)` keeps `x` and gives the export back."""
+    """A buffer of checked bytes. It pins them for its whole life, and not only while it is
+    exported, because `np.ndarray(buffer=x)` keeps `x` and gives the export back."""
 
     memory = cython.declare(Memory, visibility="readonly")
     address = cython.declare(i64, visibility="readonly")
@@ -43,6 +43,10 @@ class View:
     item_size: cython.Py_ssize_t
     format: bytes
     is_readonly: cython.bint
+
+    if TYPE_CHECKING:
+
+        def __buffer__(self, flags: int, /) -> memoryview: ...
 
     def __getbuffer__(self, buffer: cython.pointer[cython.Py_buffer], flags: cython.int) -> None:
         if self.is_readonly and flags & PyBUF_WRITABLE:

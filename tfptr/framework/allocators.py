@@ -99,7 +99,7 @@ class Allocator(Opaque):
         boundary, size = as_integer(alignment, "the alignment"), as_count(num_bytes, "the size")
         if not 0 < boundary <= MAX_SIZE or boundary & (boundary - 1):
             raise ArgumentError(f"the alignment must be a power of two up to 2**56, not {boundary}")
-        return Call(state.raw.allocate, BytePointer, size, self, boundary).result
+        return Call(state.raw.allocate, BytePointer, size, self, boundary).result  # type: ignore[no-any-return]
 
     def DeallocateRaw(self, pointer: Pointer | int | None) -> None:
         """Frees what this allocator's `AllocateRaw` returned, once its views have gone.

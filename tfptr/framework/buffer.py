@@ -45,7 +45,8 @@ class Data_deallocator_Pointer_long(FunctionPointer, ctype="void (*)(void *, siz
     """Frees a TF_Buffer's data: `call(data, length)`.
 
     Make one from a Python callable, from a C function of cffi or ctypes, or by subclassing it with
-    a `call` method. When a C thread calls Python code through it, a thread of tfptr's makes the call.
+    a `call` method. When a C thread calls Python code through it, a thread of tfptr's makes the
+    call.
     """
 
     __slots__ = ()
@@ -60,7 +61,8 @@ class Data_deallocator_Pointer_long(FunctionPointer, ctype="void (*)(void *, siz
         data, length = arguments[0], as_long_count(arguments[1], "the length")
         address, share = 0, None
         if not is_unset(data):
-            address, share = core.view_at_position(data).address, core.share_of(data)
+            core.view_at_position(data)  # raises if it is closed, or outside its memory
+            address, share = core.position_address(data), core.share_of(data)
         if not release_data(code_of(self), self.address(), share, address, length, False, False):
             raise ArgumentError("this deallocator did not allocate that data, and cannot free it")
 
@@ -150,9 +152,8 @@ class TF_Buffer(
             return self
         pointer, length = core.load(Pointer, self, 0), self.length()
         if pointer is not None and (share := core.share_of(pointer)).start == share.end:
-            with suppress(
-                ArgumentError
-            ):  # foreign data is as long as its buffer says, if it can be
+            # Foreign data is as long as its buffer says, if it can be.
+            with suppress(ArgumentError):
                 pointer.capacity(length).capacity(0)
         return pointer
 

@@ -1,4 +1,5 @@
-"""Who frees a TF_Buffer's data, and when. It is compiled, so no interrupt can stop a release halfway.
+"""Who frees a TF_Buffer's data, and when. It is compiled, so no interrupt can stop a release
+halfway.
 
 The struct's three fields can be moved, copied and overwritten one by one, so a deallocator is never
 simply called: `release_data` first asks whose memory the data is.
@@ -6,7 +7,7 @@ simply called: `release_data` first asks whose memory the data is.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cython
 
@@ -19,6 +20,7 @@ from tfptr.core import (
     is_from_malloc,
     is_part,
     is_unclaimed,
+    keep_library,
     link_at,
     memory_of,
     obtain,
@@ -32,8 +34,11 @@ from tfptr.core import (
     share_at,
 )
 from tfptr.core.c_api import Dynamic
-from tfptr.pointers import LIBC_FREE, Pointer, keep_library
+from tfptr.pointers import LIBC_FREE, Pointer
 from tfptr.runtime import lib
+
+if TYPE_CHECKING:
+    from tfptr.framework.buffer import TF_Buffer
 
 SIZE = cython.declare(cython.longlong, 24)
 DATA = cython.declare(cython.int, 0)
@@ -58,20 +63,21 @@ def fields_at(element: cython.longlong) -> cython.p_ulonglong:
     return cython.cast(cython.p_ulonglong, element)
 
 
-def allocate_buffers(subject: Any, count: Any, capacity: Any) -> Any:
+def allocate_buffers(subject: Any, count: Any, capacity: Any) -> TF_Buffer:
     """`subject` is the pointer that is to own them, or its class."""
     block = obtain(count * SIZE, lib.tfp_py_buffers, (count,))
-    return own_block(subject, block, count * SIZE, capacity, observers)
+    return own_block(subject, block, count * SIZE, capacity, observers)  # type: ignore[no-any-return]
 
 
-def allocate_filled(cls: Any, contents: Any) -> Any:
+def allocate_filled(cls: Any, contents: Any) -> TF_Buffer:
     """One buffer with a copy of `contents`, which are bytes or a `core.View`."""
     if type(contents) is bytes:
         address: Dynamic = cython.cast(cython.longlong, cython.cast(cython.p_char, contents))
         size: Dynamic = len(contents)
     else:
         address, size = contents.address, contents.size
-    return own_block(cls, obtain(size, c_copy, (address, size)), SIZE, 0, observers)
+    block = obtain(size, c_copy, (address, size))
+    return own_block(cls, block, SIZE, 0, observers)  # type: ignore[no-any-return]
 
 
 def link_elements(memory: Any, address: Any, size: Any) -> None:
@@ -87,7 +93,8 @@ def link_elements(memory: Any, address: Any, size: Any) -> None:
 
 @cython.cfunc
 def link_data(memory: Any, element: Any) -> Any:
-    """The share of a buffer's data, which all its aliases then have in common; None if it is null."""
+    """The share of a buffer's data, which all its aliases then have in common; None if it is
+    null."""
     fields = fields_at(element)
     data, earlier = fields[DATA], link_at(memory, element)
     if not data or (share := share_at(memory, element)) is not None:
@@ -99,7 +106,7 @@ def link_data(memory: Any, element: Any) -> Any:
         relink(memory, element + 8 * DEALLOCATOR, foreign_share(Memory(), RUNTIME_FREE))
     else:
         is_possible = data < 1 << 57 and fields[LENGTH] < 1 << 57
-        address = data if data < 1 << 63 else -1
+        address = cython.cast(cython.longlong, data)
         share = foreign_share(Memory(None, None, PUT_BY_C), address, fields[LENGTH] * is_possible)
     leave_to_c(earlier if relink(memory, element, share) else share)
     return share_at(memory, element)
@@ -140,7 +147,7 @@ def release_element(memory: Any, element: Any, was_dropped: Any, is_unraisable: 
     if not fields[DATA]:
         leave_to_c(link_at(memory, element))
     function = share_at(memory, field) if entry else None
-    holder = function and memory_of(function)
+    holder = None if function is None else memory_of(function)
     code = holder.payload if holder is not None and isinstance(holder.payload, Code) else None
     is_function = code is not None or (entry != 0 and keep_library(entry))  # else raw bytes
     data = link_data(memory, element) if is_function else None
@@ -220,4 +227,4 @@ class LastCall:
         revoke(data, FREED)
 
 
-observers = cython.declare(tuple, (link_elements, release_elements))
+observers = cython.declare(tuple[Any, ...], (link_elements, release_elements))

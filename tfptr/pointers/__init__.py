@@ -14,7 +14,6 @@ from tfptr.pointers.foreign import (
     buffer_of,
     c_function,
     is_scalar,
-    keep_library,
     needs_gil,
 )
 from tfptr.pointers.pointer import Pointer, byte_layout, is_unset, point_at
@@ -52,7 +51,6 @@ __all__ = [
     "c_function",
     "is_scalar",
     "is_unset",
-    "keep_library",
     "needs_gil",
     "point_at",
     "public_classes",

@@ -22,8 +22,8 @@ public_classes: dict[str, type] = {}
 
 
 class ArrayPointer(Pointer):
-    """A subclass says how to get and put the element at an offset and, if it pickles by value, how to
-    do that."""
+    """A subclass says how to get and put the element at an offset and, if it pickles by value, how
+    to do that."""
 
     __slots__ = ()
 

@@ -102,8 +102,8 @@ class BytePointer(NumberPointer[int], layout=number_layout("b", "char", "utf-8")
     getBool, putBool = _accessors("Bool", Layout(code="?"))
     getChar, putChar = _accessors("Char", layout_of(CharPointer))
 
-    # C's string functions. A string runs from its position to its terminator, which must be within its
-    # extent.
+    # C's string functions. A string runs from its position to its terminator, which must be within
+    # its extent.
     strcat = staticmethod(cstrings.strcat)
     strchr = staticmethod(cstrings.strchr)
     strcmp = staticmethod(cstrings.strcmp)

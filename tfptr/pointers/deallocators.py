@@ -7,7 +7,6 @@ from weakref import ref
 
 from tfptr import core
 from tfptr.errors import ArgumentError, ArgumentTypeError
-from tfptr.pointers.foreign import keep_library
 from tfptr.runtime import as_count, lib, wrong_type
 
 
@@ -83,7 +82,7 @@ class NativeDeallocator(_CountingDeallocator):
         function = as_count(deallocatorAddress, "deallocatorAddress")
         if max(owner, function) >> 64 or function < 4096:
             raise ArgumentError(f"no function is at {function:#x}, or no memory at {owner:#x}")
-        keep_library(function)
+        core.keep_library(function)
         self._call = owner, function
         self._finalizer = core.Finalizer(lib.tfp_py_call_deallocator, function, owner, 0)
 

@@ -6,6 +6,7 @@ import ctypes
 from types import SimpleNamespace
 from typing import Any
 
+from tfptr import core
 from tfptr.core import Finalizer, remember_function
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, NullPointerError
 from tfptr.runtime import address_of, as_integer, ffi, is_integer, lib, wrong_type
@@ -22,8 +23,6 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 _DLPACK_FLAGS_OFFSET, _DLPACK_READ_ONLY = 24, 1  # in a DLManagedTensorVersioned
 
 LIBC_FREE: int = lib.tfp_py_libc_free()
-
-_kept: set[int] = set()
 
 
 def is_c_pointer(value: object) -> bool:
@@ -71,13 +70,6 @@ def needs_gil(function: Any) -> bool:
     return isinstance(function, _CTYPES_FUNCTION) and bool(function._flags_ & _PYTHON_API)
 
 
-def keep_library(code: int) -> bool:
-    """Keeps the library with this function loaded. False for a callback, which is in none."""
-    if code not in _kept and lib.tfp_py_keep_library(code):
-        _kept.add(code)
-    return code in _kept
-
-
 def buffer_of(source: Any) -> memoryview | None:
     """A view of anything that has the buffer protocol or is a DLPack tensor."""
     try:
@@ -99,7 +91,8 @@ def buffer_of(source: Any) -> memoryview | None:
 
 
 def _unless_read_only(array: Any, source: Any) -> Any:
-    """Before 2.2.5, NumPy takes every DLPack tensor as read-only, so this asks the tensor itself."""
+    """Before 2.2.5, NumPy takes every DLPack tensor as read-only, so this asks the tensor
+    itself."""
     import numpy
 
     try:
@@ -141,7 +134,7 @@ def deallocation(deallocator: Any, address: int) -> tuple[int, Finalizer]:
     if needs_gil(deallocator):
         return 0, Finalizer(_DEALLOCATOR_WITH_GIL(function), address)
     finalizer = Finalizer(lib.tfp_py_call_deallocator, function, address, 0)
-    if not keep_library(function):  # a callback, which lives only as long as its object
+    if not core.keep_library(function):  # a callback, which lives only as long as its object
         finalizer.kept = deallocator
         return 0, finalizer
     remember_function(deallocator, function)

@@ -64,14 +64,14 @@ class NumberPointer(core.Numbers, ArrayPointer, Generic[T]):
 
     if TYPE_CHECKING:
 
-        @overload  # type: ignore[no-overload-impl]
+        @overload  # type: ignore[no-overload-impl, override]
         def get(self, index: SupportsIndex = 0, /) -> T: ...  # type: ignore[overload-overlap]
         @overload
         def get(self, array: Array, /) -> Self: ...
         @overload
         def get(self, array: Array, offset: SupportsIndex, length: SupportsIndex, /) -> Self: ...
 
-        @overload  # type: ignore[no-overload-impl]
+        @overload  # type: ignore[no-overload-impl, override]
         def put(self, value: T | Values | Pointer, /) -> Self: ...
         @overload
         def put(self, index: SupportsIndex, value: T, /) -> Self: ...

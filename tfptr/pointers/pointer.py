@@ -153,7 +153,8 @@ class Pointer(core.Pointer):
         """Hands the memory over to C code, and returns its address.
 
         No close, scope or drop frees it afterwards, nor anything that is stored in it, and its
-        deallocator never runs. It leaves the accounting. The pointer stays usable until you close it.
+        deallocator never runs. It leaves the accounting. The pointer stays usable until you close
+        it.
         """
         return Call(core.disown, self).result
 

@@ -1,4 +1,4 @@
-"""The C runtime as Python reaches it: its settings, figures and threads, and checks for arguments."""
+"""The C runtime as Python reaches it: settings, figures, threads, and checks for arguments."""
 
 from tfptr.runtime.arguments import (
     LONG_MAX,

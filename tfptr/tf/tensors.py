@@ -99,7 +99,7 @@ def _take_large(results: Any, index: int, view: bool) -> NDArray[Any]:
     buffer = new_view(Memory(parent=owner), result.address, count * dtype.numpy.itemsize)
     if view:
         return numpy.frombuffer(memoryview(buffer).toreadonly(), dtype.numpy).reshape(shape)
-    array: NDArray[Any] = ndarray(shape, dtype.numpy, buffer)
+    array: NDArray[Any] = ndarray(shape, dtype.numpy, buffer)  # type: ignore[arg-type]
     return array if result.unshared else array.copy()
 
 

@@ -72,7 +72,8 @@ class Trace(core.Tracer):
     def __init__(self) -> None:
         self._live: dict[Allocation, None] = {}
         # What has happened since the last sample: (nanoseconds, bytes, count) or, from the core,
-        # (nanoseconds, an Allocation, its fate). Adding one is a single step for threads and signals.
+        # (nanoseconds, an Allocation, its fate). Adding one is a single step for threads and
+        # signals.
         self._events: list[tuple[int, Any, Any]] = []
         self._samples = [(perf_counter_ns(), 0, 0)]  # nanoseconds, bytes, count
         self._sampling = allocate_lock()
