@@ -6,8 +6,11 @@ PIP := $(PY) -m pip --disable-pip-version-check install -qq
 PYTEST := $(PY) -m pytest -q $(ARGS)
 C_WARNINGS := -std=c11 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
 OTHER_PYTHONS := 3.10 3.13 3.14t
-COMPILED := $(wildcard csrc/*.[ch] csrc/*/*.[ch] tfptr/core/*.*) tfptr/framework/buffer_data.py
+COMPILED := $(wildcard csrc/*.[ch] csrc/*/*.[ch] tfptr/core/*.h tfptr/core/*.py tfptr/core/*.pxd) \
+    tfptr/framework/buffer_data.py
 SOURCE_FOLDERS := csrc tfptr tests examples benchmarks
+# What a copy of the tree needs to build and to run the Python tests.
+COPIED := LICENSE MANIFEST.in README.md build_ffi.py pyproject.toml csrc docs examples tests tfptr
 
 .PHONY: demo test test-all test-asan test-numpy coverage fuzz soak bench chart lint format clean
 
@@ -36,7 +39,7 @@ RSS_TESTS := test_memory.py::test_memory_is_flat test_memory.py::test_long_strin
 # Builds in a copy of the tree, since an instrumented extension loads only under the preload.
 test-asan: $(VENV)/.dev
 	rm -rf build/asan && mkdir -p build/asan
-	cp -r build_ffi.py pyproject.toml csrc examples tests tfptr build/asan
+	cp -r $(COPIED) build/asan
 	cd build/asan && TFPTR_CFLAGS='-fsanitize=address -g' $(abspath $(PY)) build_ffi.py
 	cd build/asan && PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	    LD_PRELOAD="$(foreach name,libasan.so libstdc++.so.6,$(shell $(CC) -print-file-name=$(name)))" \
@@ -44,12 +47,20 @@ test-asan: $(VENV)/.dev
 	    --ignore=tests/test_docs.py --ignore=tests/process/test_package.py \
 	    $(addprefix --deselect=tests/tf/,$(RSS_TESTS))
 
+# Cython's line tracing fails under a trace function that is written in Python.
+DEBUGGER_TEST := tests/process/test_tools.py::test_a_debugger_that_shows_every_local_changes_nothing
+
+# The traced build is in a copy of the tree too. The last step runs the whole suite without tracing.
 coverage: $(VENV)/.dev $(VENV)/.built
-	$(PY) -m coverage erase
-	$(PY) -m coverage run -m pytest -q --ignore=tests/c --ignore=tests/fuzz
-	$(PY) -m coverage combine --quiet
-	$(PY) -m coverage report
-	$(PY) -m tests.c.line_coverage
+	rm -rf build/traced && mkdir -p build/traced
+	cp -r $(COPIED) build/traced
+	cd build/traced && TFPTR_COVERAGE=1 $(abspath $(PY)) build_ffi.py
+	cd build/traced && $(abspath $(PY)) -m coverage run -m pytest -q $(ARGS) --ignore=tests/c \
+	    --ignore=tests/fuzz --deselect=$(DEBUGGER_TEST)
+	cd build/traced && $(abspath $(PY)) -m coverage combine --quiet
+	cd build/traced && $(abspath $(PY)) -m tests.compiled_coverage
+	cd build/traced && $(abspath $(PY)) -m coverage report
+	$(PY) -m tests.c.line_coverage $(ARGS)
 
 fuzz: $(VENV)/.created
 	$(PY) -m tests.fuzz.run $(DURATION)
@@ -66,14 +77,19 @@ bench: $(VENV)/.dev $(VENV)/.built
 chart: $(VENV)/.dev
 	$(PY) -m benchmarks.publish
 
+# c_api.h includes the core's other headers. They call NumPy through a table of void pointers, which
+# -Wpedantic forbids, and only the generated code uses their functions.
 lint: $(VENV)/.dev
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
+	$(VENV)/bin/lint-imports --no-logo --cache-dir build/import-linter
 	find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cc' | xargs $(VENV)/bin/clang-format --dry-run --Werror
 	mkdir -p build
 	(echo '#include "tfptr.c"'; cd csrc; printf '#include "%s"\n' binding/*.c) | \
 	    $(CC) $(C_WARNINGS) -O2 -Icsrc -xc -c -o build/lint.o -
+	$(CC) $(C_WARNINGS) -Wno-pedantic -Wno-unused-function -O2 -xc -c -o build/lint.o tfptr/core/c_api.h \
+	    -isystem "$$($(PY) -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
 format: $(VENV)/.dev
 	$(PY) -m ruff check --fix .

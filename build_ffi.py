@@ -177,6 +177,8 @@ class BuildExtension(build_ext):
         ext.include_dirs = [str(CSRC), str(CORE)]
         ext.libraries = ["dl"]
         ext.define_macros = [("_CFFI_NO_LIMITED_API", None)]
+        if DIRECTIVES["linetrace"]:  # coverage.py hears only sys.settrace's events from Cython
+            ext.define_macros += [("CYTHON_TRACE", "1"), ("CYTHON_USE_SYS_MONITORING", "0")]
         ext.extra_compile_args = [
             "-O2",
             "-g0",
