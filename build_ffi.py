@@ -31,6 +31,7 @@ CORE_FILES = """interrupts memory share table holders links layout views numpy_a
 COMPILED = {
     "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
     "tfptr.framework.buffer_data": ["tfptr/framework/buffer_data.py"],
+    "tfptr.batching.transfer": ["tfptr/batching/reading.py", "tfptr/batching/transfer.py"],
 }
 
 DIRECTIVES = {
@@ -132,7 +133,8 @@ def write_compiled(name: str, folder: Path) -> Path:
         lines, tree = source.splitlines(), ast.parse(source)
         for statement in tree.body:
             if isinstance(statement, ast.ImportFrom) and not is_for_type_checkers(statement):
-                imported.update(each.name for each in statement.names)
+                if not f"{statement.module}".startswith("cython."):
+                    imported.update(each.name for each in statement.names)
         for node in ast.walk(tree):
             if isinstance(node, ast.stmt) and is_for_type_checkers(node):
                 first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])

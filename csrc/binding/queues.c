@@ -3,218 +3,215 @@
 #include "../framework/queue.h"
 #include "interpreter.h"
 
-enum { SIGNAL_CHECKS_PER_SECOND = 20, QUICK_OFFER_COMPONENTS = 16, NUMPY_C_CONTIGUOUS = 1 };
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
 
-/* NumPy's PyArrayObject_fields, after the object header. */
-typedef struct {
-    const void *data;
-    int rank;
-    const int64_t *dims, *strides;
-    const void *base;
-    uintptr_t dtype;
-    int flags;
-} numpy_array;
-
-_Static_assert(sizeof(intptr_t) == sizeof(int64_t), "NumPy's sizes are read as int64_t");
+/* Making an element takes about as long as copying this many bytes. */
+enum { ELEMENT_WORK = 256 };
 
 typedef struct {
     tfp_queue *queue;
-    size_t object_size;
-    uintptr_t dtypes[];
-} python_queue;
+    tfp_tensor tensors[];
+} python_offer;
 
 typedef struct {
-    tfp_py_call shown;
+    tfp__mutex mutex; /* taken under a queue's lock */
+    tfp__link rung;   /* the pipe holds one byte while this is not empty */
+    int pipe[2];
+} python_bell;
+
+typedef struct {
     tfp__call call;
-    const python_queue *owner; /* valid during the steps, but not in tfp_py_call_free */
-    size_t record_size, offered;
-    bool holds_queue;
-    /* Then a column for each component or, as they are smaller, a tensor. */
+    size_t offered;
+    python_bell *bell;
+    tfp__link bell_link; /* zeroed unless the call has rung */
+    tfp_queue_column columns[];
 } python_call;
 
-static size_t python_queue_size(const tfp_queue *queue) {
-    return sizeof(python_queue) + queue->options.component_count * sizeof(uintptr_t);
+static python_call *call_at(intptr_t call) {
+    return TFP__CONTAINER(call, python_call, columns);
 }
 
-intptr_t tfp_py_queue_new(tfp_queue *queue, const uintptr_t *dtypes, size_t object_size) {
-    python_queue *owner = tfp__record_new(python_queue_size(queue));
-    if (!owner) {
-        tfp_queue_release(queue);
-        return 0;
+static size_t python_call_size(const tfp_queue *queue) {
+    return sizeof(python_call) + queue->options.component_count * sizeof(tfp_queue_column);
+}
+
+intptr_t tfp_py_queue_new(const tfp_queue_options *options, const char **problem) {
+    tfp_queue *queue;
+    tfp_status status = tfp_queue_new(options, &queue, problem);
+    return status ? -(intptr_t)status : (intptr_t)queue;
+}
+
+void tfp_py_queue_release(intptr_t queue) {
+    tfp_queue_release((tfp_queue *)queue);
+}
+
+__attribute__((flatten)) bool tfp_py_queue_offer(intptr_t offer) {
+    const python_offer *given = (python_offer *)offer;
+    tfp__element *element = tfp__element_new_small(given->queue, given->tensors);
+    return element && tfp__queue_offer(given->queue, element);
+}
+
+/* ---- Bells ---- */
+
+intptr_t tfp_py_bell_new(void) {
+    python_bell *bell = tfp__record_new(sizeof *bell);
+    if (!bell)
+        return -ENOMEM;
+    bell->mutex = (tfp__mutex)TFP__MUTEX_INIT;
+    if (!pipe2(bell->pipe, O_CLOEXEC | O_NONBLOCK))
+        return (intptr_t)bell;
+    int error = errno;
+    tfp__record_free(bell, sizeof *bell);
+    return -error;
+}
+
+void tfp_py_bell_free(intptr_t address) {
+    python_bell *bell = (python_bell *)address;
+    close(bell->pipe[0]);
+    close(bell->pipe[1]);
+    tfp__record_free(bell, sizeof *bell);
+}
+
+int tfp_py_bell_descriptor(intptr_t bell) {
+    return ((python_bell *)bell)->pipe[0];
+}
+
+static void bell_ring(tfp__call *call) {
+    python_call *self = TFP__CONTAINER(call, python_call, call);
+    python_bell *bell = self->bell;
+    tfp__lock(&bell->mutex);
+    if (tfp__list_empty(&bell->rung) && write(bell->pipe[1], "", 1) < 0) {
+        /* It cannot fail: the pipe is open and empty. */
     }
-    *owner = (python_queue){queue, object_size};
-    memcpy(owner->dtypes, dtypes, queue->options.component_count * sizeof *dtypes);
-    return (intptr_t)owner;
+    if (!self->bell_link.next)
+        tfp__list_push(&bell->rung, &self->bell_link);
+    tfp__unlock(&bell->mutex);
 }
 
-void tfp_py_queue_free(intptr_t handle) {
-    tfp_queue *queue = ((python_queue *)handle)->queue;
-    tfp__record_free((python_queue *)handle, python_queue_size(queue));
-    tfp_queue_release(queue);
-}
-
-/* ---- Enqueueing ---- */
-
-static inline bool tensors_read(const python_queue *owner, const intptr_t *arrays, size_t count,
-                                tfp_tensor *tensors) {
-    for (size_t i = 0; i < count; i++) {
-        const numpy_array *array = (const void *)((const char *)arrays[i] + owner->object_size);
-        if (array->dtype != owner->dtypes[i] || !(array->flags & NUMPY_C_CONTIGUOUS))
-            return false;
-        tensors[i] = (tfp_tensor){array->data, array->rank, array->dims};
+/* The bell's mutex is held. */
+static void bell_forget(python_call *self) {
+    char byte;
+    if (!self->bell_link.next)
+        return;
+    tfp__list_remove(&self->bell_link);
+    self->bell_link = (tfp__link){0};
+    if (tfp__list_empty(&self->bell->rung) && read(self->bell->pipe[0], &byte, 1) < 0) {
+        /* The other side of a fork has read it. */
     }
-    return true;
 }
 
-/* An element that is too costly to make in vain: a large one, or one that an allocator sees. */
-static TFP__COLD tfp__element *element_if_room(tfp_queue *queue, const tfp_tensor *tensors) {
-    tfp__call call = {
-        .queue = queue, .block_flags = TFP_NO_RECLAIM, .longest_copy = TFP_PY_LONG_JOB};
-    bool has_room = tfp_queue_size(queue) < (size_t)queue->options.capacity;
-    return has_room && !tfp__call_pack(&call, tensors, false) ? call.elements.first : NULL;
+void tfp_py_bell_attach(intptr_t bell, intptr_t call) {
+    python_call *self = call_at(call);
+    tfp__lock(&self->call.queue->lock.mutex);
+    self->bell = (python_bell *)bell;
+    self->call.on_wake = bell_ring;
+    tfp__unlock(&self->call.queue->lock.mutex);
 }
 
-bool tfp_py_queue_offer_each(intptr_t handle, const intptr_t *arrays, size_t count) {
-    const python_queue *owner = (python_queue *)handle;
-    tfp_tensor tensors[QUICK_OFFER_COMPONENTS];
-    if (!owner || count != owner->queue->options.component_count ||
-        count > QUICK_OFFER_COMPONENTS || !tensors_read(owner, arrays, count, tensors))
-        return false;
-    tfp__element *element = tfp__element_new_small(owner->queue, tensors);
-    if (!element)
-        element = element_if_room(owner->queue, tensors);
-    return element && tfp__queue_offer(owner->queue, element);
-}
-
-/* Flattened, since the count of 1 lets the compiler drop every loop over the components. */
-__attribute__((flatten)) bool tfp_py_queue_offer(intptr_t handle, intptr_t array) {
-    return tfp_py_queue_offer_each(handle, &array, 1);
+intptr_t tfp_py_bell_take(intptr_t address) {
+    python_bell *bell = (python_bell *)address;
+    python_call *first = NULL;
+    tfp__lock(&bell->mutex);
+    if (!tfp__list_empty(&bell->rung))
+        bell_forget(first = TFP__CONTAINER(bell->rung.previous, python_call, bell_link));
+    tfp__unlock(&bell->mutex);
+    return first ? (intptr_t)first->columns : 0;
 }
 
 /* ---- Calls ---- */
 
-static python_call *as_python_call(tfp_py_call *shown) {
-    return TFP__CONTAINER(shown, python_call, shown);
-}
-
-tfp_py_call *tfp_py_call_new(intptr_t handle) {
-    const python_queue *owner = (python_queue *)handle;
-    if (!owner)
-        return NULL;
-    size_t size =
-        sizeof(python_call) + owner->queue->options.component_count * sizeof(tfp_queue_column);
-    python_call *self = tfp__record_new(size);
+intptr_t tfp_py_call_new(intptr_t queue) {
+    python_call *self = tfp__record_new(python_call_size((tfp_queue *)queue));
     if (!self)
-        return NULL;
-    self->record_size = size;
-    self->owner = owner;
-    self->shown.columns = (void *)(self + 1);
-    self->shown.dims = self->shown.columns->dims;
-    self->call.queue = owner->queue;
-    self->call.block_flags = TFP_NO_RECLAIM;
-    return &self->shown;
-}
-
-static int64_t step_result(python_call *self, tfp_status status) {
-    self->shown.refused_size = self->call.refused_size;
-    self->shown.wrong_component = self->call.wrong_component;
-    if (self->offered && !self->call.in_line)
-        self->shown.accepted = self->offered - self->call.elements.count;
-    return -(int64_t)status;
-}
-
-static tfp_status python_call_start(python_call *self, int64_t timeout) {
-    tfp_status status = tfp__call_start(&self->call, timeout);
-    if (status == TFP_BUSY) {
-        tfp_queue_retain(self->call.queue);
-        self->holds_queue = true;
-    }
-    return status;
-}
-
-int64_t tfp_py_call_enqueue(tfp_py_call *call, const intptr_t *arrays, bool many, int64_t timeout) {
-    python_call *self = as_python_call(call);
-    tfp_tensor *tensors = (void *)call->columns;
-    if (!tensors_read(self->owner, arrays, self->call.queue->options.component_count, tensors))
-        return -TFP_INVALID;
-    tfp_status status = tfp__call_pack(&self->call, tensors, many);
-    self->offered = self->call.elements.count;
-    return step_result(self, status ? status : python_call_start(self, timeout));
-}
-
-void tfp_py_call_prepare(tfp_py_call *call, int64_t max_wait, bool with_lengths) {
-    as_python_call(call)->call.request.max_wait = max_wait;
-    as_python_call(call)->call.request.with_lengths = with_lengths;
-}
-
-int64_t tfp_py_call_dequeue(tfp_py_call *call, int kind, int64_t count, int64_t timeout) {
-    if (!call)
-        return -TFP_NO_MEMORY;
-    python_call *self = as_python_call(call);
-    const tfp_queue_options *options = &self->call.queue->options;
-    self->call.consumes = true;
-    self->call.request.kind = (tfp_dequeue_kind)kind;
-    self->call.request.count = (size_t)count;
-    tfp_status status = python_call_start(self, timeout);
-    if (status)
-        return -(int64_t)status;
-    if (options->component_count > 1 || !options->components->item_size || options->allocator ||
-        self->call.request.with_lengths)
-        return -TFP_OVERFLOW;
-    self->call.longest_copy = kind == TFP_DEQUEUE_ONE ? TFP__SHARED_PART - 1 : TFP_PY_LONG_JOB;
-    if (tfp__call_pad(&self->call, call->columns))
-        return -TFP_OVERFLOW;
-    call->data = call->columns->data;
-    tfp_py_track((intptr_t)call->data, call->columns->size);
-    return (int64_t)call->columns->size;
-}
-
-int64_t tfp_py_call_wait(tfp_py_call *call) {
-    python_call *self = as_python_call(call);
-    int64_t pause = tfp__now() + TFP__SECOND / SIGNAL_CHECKS_PER_SECOND;
-    return step_result(self, tfp__call_wait(&self->call, pause));
-}
-
-int64_t tfp_py_call_pad(tfp_py_call *call, bool quick) {
-    python_call *self = as_python_call(call);
-    self->call.longest_copy = quick ? TFP_PY_LONG_JOB : 0;
-    return step_result(self, tfp__call_pad(&self->call, call->columns));
-}
-
-size_t tfp_py_call_cancel(tfp_py_call *call, size_t owned) {
-    if (!call)
         return 0;
-    python_call *self = as_python_call(call);
-    size_t count = self->call.queue->options.component_count;
-    tfp__call_cancel(&self->call);
-    step_result(self, TFP_OK);
-    tfp__chain_free(&self->call.elements);
-    if (!self->call.consumes)
-        return call->accepted;
-    for (size_t i = 0; i < owned; i++)
-        *(i < count ? &call->columns[i].block : &call->columns[i - count].lengths) = NULL;
-    tfp__columns_release(call->columns, count);
-    return 0;
+    self->call.queue = (tfp_queue *)queue;
+    self->call.block_flags = TFP_NO_RECLAIM;
+    return (intptr_t)self->columns;
 }
 
-void tfp_py_call_free(tfp_py_call *call) {
-    if (!call)
-        return;
-    python_call *self = as_python_call(call);
-    if (self->call.in_line)
+static bool packs_slowly(const python_offer *offer, bool many) {
+    const tfp_tensor *tensors = offer->tensors;
+    size_t work = many && tensors->rank ? tfp__multiply((size_t)*tensors->dims, ELEMENT_WORK) : 0;
+    for (size_t i = 0; i < offer->queue->options.component_count; i++) {
+        const tfp_queue_component *component = &offer->queue->options.components[i];
+        work = tfp__add(work, tfp__array_bytes(component, tensors[i].dims, tensors[i].rank));
+    }
+    return work >= TFP_PY_LONG_JOB;
+}
+
+int tfp_py_call_enqueue(intptr_t call, intptr_t offer, bool many, int64_t timeout) {
+    python_call *self = call_at(call);
+    void *gil = tfp_py_gil_drop(packs_slowly((python_offer *)offer, many));
+    tfp_status status = tfp__call_pack(&self->call, ((python_offer *)offer)->tensors, many);
+    tfp_py_gil_take(gil);
+    self->offered = self->call.elements.count;
+    return (int)(status ? status : tfp__call_start(&self->call, timeout));
+}
+
+int tfp_py_call_dequeue(intptr_t call, int kind, size_t count, int64_t max_wait, bool with_lengths,
+                        int64_t timeout) {
+    tfp__call *dequeue = &call_at(call)->call;
+    dequeue->consumes = true;
+    dequeue->request = (tfp_dequeue_request){(tfp_dequeue_kind)kind, count, max_wait, with_lengths};
+    return (int)tfp__call_start(dequeue, timeout);
+}
+
+int tfp_py_call_wait(intptr_t call, int64_t pause) {
+    void *gil = tfp_py_gil_drop(pause);
+    tfp_status status =
+        tfp__call_wait(&call_at(call)->call, pause < 0 ? TFP__FOREVER : tfp__now() + pause);
+    tfp_py_gil_take(gil);
+    return (int)status;
+}
+
+int tfp_py_call_pad(intptr_t call) {
+    python_call *self = call_at(call);
+    self->call.longest_copy = TFP_PY_LONG_JOB;
+    tfp_status status = tfp__call_pad(&self->call, self->columns);
+    if (status == TFP_OVERFLOW) {
+        self->call.longest_copy = 0;
+        void *gil = tfp_py_gil_drop(true);
+        status = tfp__call_pad(&self->call, self->columns);
+        tfp_py_gil_take(gil);
+    }
+    return (int)status;
+}
+
+size_t tfp_py_call_detail(intptr_t call, int status) {
+    const tfp__call *failed = &call_at(call)->call;
+    return status == TFP_INVALID ? failed->wrong_component : failed->refused_size;
+}
+
+int64_t tfp_py_call_patience(intptr_t call) {
+    int64_t next = call_at(call)->call.next_look, now = tfp__now();
+    return next == TFP__FOREVER ? -1 : next > now ? next - now : 0;
+}
+
+size_t tfp_py_call_end(intptr_t call, bool succeeded) {
+    python_call *self = call_at(call);
+    const tfp_queue *queue = self->call.queue;
+    if (!succeeded)
         tfp__call_cancel(&self->call);
+    if (self->bell) {
+        tfp__lock(&self->bell->mutex);
+        bell_forget(self);
+        tfp__unlock(&self->bell->mutex);
+    }
+    size_t accepted = self->offered ? self->offered - self->call.elements.count : 0;
     tfp__chain_free(&self->call.elements);
-    if (self->holds_queue)
-        tfp_queue_release(self->call.queue);
-    tfp__record_free(self, self->record_size);
+    tfp__columns_release(self->columns, queue->options.component_count);
+    tfp__record_free(self, python_call_size(queue));
+    return accepted;
 }
 
-void tfp_py_data_release(void *data) {
-    tfp_py_untrack((intptr_t)data);
-    tfp_block_release(tfp_block_of(data));
+uintptr_t tfp_py_result_open(intptr_t block) {
+    tfp_py_track(block, tfp_block_size((tfp_block *)block));
+    return (uintptr_t)tfp_block_data((tfp_block *)block);
 }
 
-void tfp_py_block_release(tfp_block *block, void *data) {
-    tfp_py_untrack((intptr_t)data);
-    tfp_block_release(block);
+void tfp_py_result_release(intptr_t block) {
+    tfp_py_untrack(block);
+    tfp_block_release((tfp_block *)block);
 }

@@ -1,8 +1,5 @@
-/* Queues as the Python layer holds them.
- *
- * Arrays are passed by id(). The binding reads the fields that NumPy's ABI fixes for every
- * extension (PyArray_DATA and its like), which is what lets an enqueue be a single call. Python has
- * checked that each object is an ndarray, and holds it. Only tfp_py_call_wait blocks. */
+/* Queues as tfptr/batching/transfer.py drives them. Objects are passed as integers, which cffi
+ * converts fastest. A call that may take long gives up the GIL meanwhile. */
 #ifndef TFP_PY_QUEUES_H
 #define TFP_PY_QUEUES_H
 
@@ -10,52 +7,48 @@
 
 /* cdef: begin */
 
-/* Takes over a reference. `dtypes` has the id() of each component's dtype, and `object_size` is
- * where an array's own fields start. Returns a handle; or 0, having released the queue. */
-intptr_t tfp_py_queue_new(tfp_queue *queue, const uintptr_t *dtypes, size_t object_size);
-void tfp_py_queue_free(intptr_t handle);
+/* The queue's address, or a negated status. */
+intptr_t tfp_py_queue_new(const tfp_queue_options *options, const char **problem);
+void tfp_py_queue_release(intptr_t queue);
 
-/* Quick enqueues of one element. False, with nothing changed, unless the arrays are small,
- * contiguous and exactly right, and there is room. The handle may be 0. */
-bool tfp_py_queue_offer(intptr_t handle, intptr_t array);
-bool tfp_py_queue_offer_each(intptr_t handle, const intptr_t *arrays, size_t count);
+/* `offer` is the address of a `tfp_queue *` that is followed by a tensor for each component. False,
+ * with nothing changed, unless the element is small and right, and there is room. */
+bool tfp_py_queue_offer(intptr_t offer);
 
-/* A call that Python takes step by step, so that it can answer signals and undo a dequeue. */
-typedef struct tfp_py_call {
-    tfp_queue_column *columns;
-    void *data;    /* the first column's, */
-    int64_t *dims; /* to save Python the indexing */
-    size_t refused_size;
-    size_t wrong_component;
-    size_t accepted; /* by an enqueue that has ended */
-} tfp_py_call;
+/* A call that Python takes step by step, so that it can answer signals and undo a dequeue. It is
+ * known by the address of its columns, one for each component. 0 if there is no memory. */
+intptr_t tfp_py_call_new(intptr_t queue);
 
-/* NULL if the handle is 0 or the system is out of memory. */
-tfp_py_call *tfp_py_call_new(intptr_t handle);
+/* Each step returns a status. After TFP_BUSY, wait. */
+int tfp_py_call_enqueue(intptr_t call, intptr_t offer, bool many, int64_t timeout);
+int tfp_py_call_dequeue(intptr_t call, int kind, size_t count, int64_t max_wait, bool with_lengths,
+                        int64_t timeout);
+/* Waits for at most `pause`, which is 0 only to look, and negative for no end. */
+int tfp_py_call_wait(intptr_t call, int64_t pause);
+/* Fills the columns. Python takes over a block by putting NULL in its place. */
+int tfp_py_call_pad(intptr_t call);
 
-/* Each step returns a negated status, or 0. After -TFP_BUSY, wait. */
-int64_t tfp_py_call_enqueue(tfp_py_call *call, const intptr_t *arrays, bool many, int64_t timeout);
-/* Without the GIL. Returns -TFP_BUSY often enough for signal handlers to run. */
-int64_t tfp_py_call_wait(tfp_py_call *call);
+/* After TFP_INVALID, the component at fault; after a refusal of memory, the size. */
+size_t tfp_py_call_detail(intptr_t call, int status);
+/* How long a waiting call can be left alone, unless its bell rings; negative for ever. */
+int64_t tfp_py_call_patience(intptr_t call);
 
-/* The rarer arguments of the dequeue that follows. */
-void tfp_py_call_prepare(tfp_py_call *call, int64_t max_wait, bool with_lengths);
-/* If the elements are there and make one plain, small array, this pads them too and returns the
- * size of `data`, for tfp_py_data_release. -TFP_OVERFLOW means that it has them, and they need
- * padding. */
-int64_t tfp_py_call_dequeue(tfp_py_call *call, int kind, int64_t count, int64_t timeout);
-/* Fills the columns. With `quick`, -TFP_OVERFLOW asks to be called again without the GIL. */
-int64_t tfp_py_call_pad(tfp_py_call *call, bool quick);
+/* Frees a call, and returns how many elements it enqueued. Unless it `succeeded`, it leaves the
+ * line, and a dequeue's elements go back. */
+size_t tfp_py_call_end(intptr_t call, bool succeeded);
 
-/* Undoes a call, and returns `accepted`.
- * Python has taken over `owned` blocks: the columns' first, then their lengths. */
-size_t tfp_py_call_cancel(tfp_py_call *call, size_t owned);
-/* Frees a call, which makes its dequeue final. */
-void tfp_py_call_free(tfp_py_call *call);
+/* For a block that Python has taken from a column. The first returns the address of its bytes. */
+uintptr_t tfp_py_result_open(intptr_t block);
+void tfp_py_result_release(intptr_t block);
 
-/* Destructors for ffi.gc. */
-void tfp_py_data_release(void *data);
-void tfp_py_block_release(tfp_block *block, void *data);
+/* A bell lets an event loop wait for any number of calls: its file descriptor is readable while one
+ * of them needs a look. It must outlive them. The first returns a bell, or a negated errno. */
+intptr_t tfp_py_bell_new(void);
+void tfp_py_bell_free(intptr_t bell);
+int tfp_py_bell_descriptor(intptr_t bell);
+void tfp_py_bell_attach(intptr_t bell, intptr_t call);
+/* The next call that has rung, or 0. */
+intptr_t tfp_py_bell_take(intptr_t bell);
 
 /* cdef: end */
 

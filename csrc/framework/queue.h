@@ -33,18 +33,20 @@ typedef struct tfp__chain {
 typedef struct tfp__call {
     tfp_queue *queue;
     unsigned block_flags;
-    size_t longest_copy;    /* unless 0, a larger element or column fails with TFP_OVERFLOW */
+    size_t longest_copy;    /* unless 0, a larger column fails with TFP_OVERFLOW */
     size_t refused_size;    /* after an allocation has failed */
     size_t wrong_component; /* after TFP_INVALID */
     bool consumes;
-    bool in_line; /* as far as its own thread knows; if so, the queue's lock guards the rest */
+    int64_t next_look; /* after tfp__call_wait gave TFP_BUSY: when the call may end by itself */
 
+    /* While the call is in line, the queue's lock guards the rest. */
     tfp_dequeue_request request;
     int64_t deadline;
     int64_t batch_deadline; /* 0 until a TFP_DEQUEUE_BATCH has its first element */
     tfp__chain elements;    /* a producer's that are not yet in; a consumer's, once it is served */
     tfp_status status;      /* TFP_BUSY while it waits */
     tfp__condition *sleeper;
+    void (*on_wake)(struct tfp__call *call); /* for a caller that does not sleep; under the lock */
     tfp__link link;
 } tfp__call;
 
@@ -54,7 +56,8 @@ struct tfp_queue {
     size_t header_size; /* of an element, with its parts */
     atomic_size_t references;
     bool named;
-    tfp__link name_link;
+    uint64_t name_hash;
+    tfp_queue *name_branches[2];
 
     tfp__object_lock lock; /* guards the rest */
     tfp__chain elements;
@@ -73,6 +76,14 @@ static inline size_t tfp__part_size(const tfp_queue_component *component) {
 /* Saturates, as tfp__multiply does. */
 static inline size_t tfp__add(size_t first, size_t second) {
     return first > SIZE_MAX - second ? SIZE_MAX : first + second;
+}
+
+static inline size_t tfp__array_bytes(const tfp_queue_component *component, const int64_t *dims,
+                                      int rank) {
+    size_t bytes = tfp__item_size(component);
+    for (int axis = 0; axis < rank; axis++)
+        bytes = tfp__multiply(bytes, (size_t)dims[axis]);
+    return bytes;
 }
 
 static inline void tfp__chain_append(tfp__chain *chain, tfp__chain added) {

@@ -7,13 +7,6 @@ static tfp_status call_allocate(tfp__call *call, size_t size, unsigned flags, tf
                               flags | call->block_flags | TFP_UNCOUNTED, out);
 }
 
-static size_t array_bytes(const tfp_queue_component *component, const int64_t *dims, int rank) {
-    size_t bytes = tfp__item_size(component);
-    for (int axis = 0; axis < rank; axis++)
-        bytes = tfp__multiply(bytes, (size_t)dims[axis]);
-    return bytes;
-}
-
 static size_t characters_in(const void *items, size_t size) {
     const tfp_text *texts = items;
     size_t characters = 0;
@@ -70,7 +63,7 @@ typedef struct {
 static inline tensor_slice slice_of(const tfp_tensor *tensor, const tfp_queue_component *component,
                                     size_t index) {
     const int64_t *dims = tensor->rank > component->rank ? tensor->dims + 1 : tensor->dims;
-    size_t size = array_bytes(component, dims, component->rank);
+    size_t size = tfp__array_bytes(component, dims, component->rank);
     return (tensor_slice){size ? (const char *)tensor->data + index * size : NULL, dims, size};
 }
 
@@ -133,8 +126,6 @@ static inline tfp__element *element_in_cell(const tfp_queue *queue, size_t size)
 static tfp_status element_allocate(tfp__call *call, size_t size, tfp__element **out) {
     if ((*out = element_in_cell(call->queue, size)))
         return TFP_OK;
-    if (call->longest_copy && size > call->longest_copy)
-        return TFP_OVERFLOW;
     tfp_block *block;
     tfp_status status = call_allocate(call, size, TFP_ALIGNED, &block);
     if (!status)

@@ -2,7 +2,9 @@
 #include "queue.h"
 
 static tfp__object_lock named_queues_lock;
-static tfp__link named_queues;
+/* A digital search tree: each step down takes the next bit of the name's hash. It stays shallow
+ * with no balancing, and needs no memory of its own. */
+static tfp_queue *named_queues;
 
 /* A child that was forked just as this ended runs it again, and must not list the lock twice. */
 static void named_queues_start(void) {
@@ -155,7 +157,7 @@ static tfp_queue *queue_create(const tfp_queue_options *options) {
 
 /* ---- Sharing ---- */
 
-/* False for a queue whose last release is on its way to taking the name off the list. */
+/* False for a queue whose last release is on its way to giving up the name. */
 static bool retain_if_alive(tfp_queue *queue) {
     size_t seen = TFP__GET(queue->references);
     while (seen && !atomic_compare_exchange_weak(&queue->references, &seen, seen + 1)) {
@@ -163,24 +165,54 @@ static bool retain_if_alive(tfp_queue *queue) {
     return seen;
 }
 
+static uint64_t text_hash(uint64_t hash, tfp_text text) {
+    for (size_t i = 0; i < text.length; i++)
+        hash = (hash ^ (unsigned char)text.data[i]) * UINT64_C(0x9E3779B97F4A7C15);
+    return hash;
+}
+
+static tfp_queue **name_step(tfp_queue *from, uint64_t hash, unsigned depth) {
+    return &from->name_branches[hash << depth % 64 >> 63];
+}
+
 /* A reference to the living queue with this one's name; or NULL, having given it the name. */
 static tfp_queue *queue_claim_name(tfp_queue *queue) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, named_queues_start);
+    const tfp_queue_options *options = &queue->options;
+    queue->name_hash = text_hash(text_hash(1, options->container), options->shared_name);
     tfp__lock(&named_queues_lock.mutex);
-    TFP__EACH(link, &named_queues) {
-        tfp_queue *holder = TFP__CONTAINER(link, tfp_queue, name_link);
-        if (texts_equal(holder->options.shared_name, queue->options.shared_name) &&
-            texts_equal(holder->options.container, queue->options.container) &&
-            retain_if_alive(holder)) {
-            tfp__unlock(&named_queues_lock.mutex);
-            return holder;
-        }
+    tfp_queue **place = &named_queues, *holder;
+    for (unsigned depth = 0; (holder = *place); depth++) {
+        if (texts_equal(holder->options.shared_name, options->shared_name) &&
+            texts_equal(holder->options.container, options->container) && retain_if_alive(holder))
+            break;
+        place = name_step(holder, queue->name_hash, depth);
     }
-    tfp__list_push(&named_queues, &queue->name_link);
-    queue->named = true;
+    if (!holder) {
+        *place = queue;
+        queue->named = true;
+    }
     tfp__unlock(&named_queues_lock.mutex);
-    return NULL;
+    return holder;
+}
+
+/* Any leaf below a queue can take its place, since their hashes begin alike. */
+static void queue_give_up_name(tfp_queue *queue) {
+    tfp__lock(&named_queues_lock.mutex);
+    tfp_queue **place = &named_queues;
+    for (unsigned depth = 0; *place != queue; depth++)
+        place = name_step(*place, queue->name_hash, depth);
+    tfp_queue **end = place;
+    while ((*end)->name_branches[0] || (*end)->name_branches[1])
+        end = &(*end)->name_branches[!(*end)->name_branches[0]];
+    tfp_queue *leaf = *end;
+    *end = NULL;
+    if (leaf != queue) {
+        memcpy(leaf->name_branches, queue->name_branches, sizeof leaf->name_branches);
+        *place = leaf;
+    }
+    tfp__unlock(&named_queues_lock.mutex);
 }
 
 tfp_status tfp_queue_new(const tfp_queue_options *options, tfp_queue **out, const char **problem) {
@@ -215,11 +247,8 @@ void tfp_queue_retain(tfp_queue *queue) {
 void tfp_queue_release(tfp_queue *queue) {
     if (!queue || --queue->references)
         return;
-    if (queue->named) {
-        tfp__lock(&named_queues_lock.mutex);
-        tfp__list_remove(&queue->name_link);
-        tfp__unlock(&named_queues_lock.mutex);
-    }
+    if (queue->named)
+        queue_give_up_name(queue);
     tfp__object_lock_destroy(&queue->lock);
     tfp__chain_free(&queue->elements);
     tfp_allocator_release(queue->options.allocator);

@@ -46,6 +46,8 @@ static int64_t time_after(int64_t duration) {
 static void call_wake(tfp__call *call) {
     if (call->sleeper)
         tfp__wake_one(call->sleeper);
+    else if (call->on_wake)
+        call->on_wake(call);
 }
 
 static void call_end(tfp__call *call, tfp_status status) {
@@ -145,7 +147,6 @@ tfp_status tfp__call_start(tfp__call *call, int64_t timeout) {
     else if (call->status == TFP_BUSY)
         call_give_up(call);
     tfp_status status = call->status;
-    call->in_line = status == TFP_BUSY;
     serve_and_unlock(queue);
     return status;
 }
@@ -159,6 +160,7 @@ tfp_status tfp__call_wait(tfp__call *call, int64_t pause) {
         int64_t now = tfp__now(), end = call->deadline;
         if (call->batch_deadline && call->batch_deadline < end)
             end = call->batch_deadline;
+        call->next_look = end;
         if (now >= end)
             call_give_up(call);
         else if (now >= pause)
@@ -168,7 +170,6 @@ tfp_status tfp__call_wait(tfp__call *call, int64_t pause) {
     }
     call->sleeper = NULL;
     tfp_status status = call->status;
-    call->in_line = status == TFP_BUSY;
     serve_and_unlock(queue);
     return status;
 }
@@ -178,7 +179,6 @@ void tfp__call_cancel(tfp__call *call) {
     tfp__lock(&queue->lock.mutex);
     if (call->status == TFP_BUSY)
         call_end(call, TFP_CLOSED);
-    call->in_line = false;
     if (call->consumes) {
         tfp__chain_append(&call->elements, queue->elements);
         queue->elements = call->elements;
@@ -192,6 +192,7 @@ void tfp__queue_forget_waiters(tfp__object_lock *lock) {
     for (tfp__call *call;
          (call = first_in_line(&queue->producers)) || (call = first_in_line(&queue->consumers));) {
         call->sleeper = NULL;
+        call->on_wake = NULL;
         call_end(call, TFP_CLOSED);
     }
 }

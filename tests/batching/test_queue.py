@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import time
 import weakref
 
 import numpy as np
@@ -326,13 +327,52 @@ def test_a_queue_is_freed_without_the_collector():
         gc.enable()
 
 
-def test_a_finalizer_finds_a_freed_queue_null():
-    queue = queue_of(int)
-    queue.__del__()
-    assert "freed" in repr(queue)
+def test_a_finalizer_in_the_same_garbage_can_use_the_queue():
+    seen = []
+
+    class Owner:
+        def __del__(self):
+            seen.append(self.queue.dequeue().tolist())
+
+    owner = Owner()
+    owner.queue, owner.cycle = queue_of(int), owner
+    owner.queue.enqueue([1])
+    del owner
+    gc.collect()
+    assert seen == [[1]]
+
+
+def test_a_queue_is_opened_once():
+    queue = Queue.__new__(Queue)
+    assert "not opened" in repr(queue)
     for call in (queue.size, queue.close, queue.dequeue, lambda: queue.enqueue(np.ones(1, int))):
         with pytest.raises(tfptr.NullPointerError):
             call()
+    queue.__init__([int], Queue.Shapes([[]]))
+    with pytest.raises(tfptr.ArgumentError, match="already open"):
+        queue.__init__([int], Queue.Shapes([[]]))
+
+
+def test_many_components():
+    queue = Queue([np.int8] * 40, Queue.Shapes([[]] * 40))
+    queue.enqueue(tuple(range(40)))
+    assert queue.dequeue() == tuple(range(40))
+
+
+def test_shared_names_take_linear_time_and_survive_each_other():
+    def seconds(count):
+        attrs = [Queue.Shapes([[]]).SharedName(f"name{index:07}") for index in range(count)]
+        start = time.process_time()
+        queues = [Queue([int], each) for each in attrs]
+        elapsed = time.process_time() - start
+        for index, queue in enumerate(queues[:999]):
+            queue.enqueue(index)
+        del queues[::3], queue
+        sizes = [Queue([int], each).size() for each in attrs[:999]]
+        assert sizes == [0, 1, 1] * 333
+        return elapsed
+
+    assert seconds(20_000) < 30 * seconds(2000)
 
 
 def test_a_queue_cannot_be_copied():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfptr.batching.values import Component, component_for
-from tfptr.core import obtain
+from tfptr.core import Resource, obtain
 from tfptr.errors import ArgumentError, NullPointerError
 from tfptr.framework import Attrs, attrs_value
 from tfptr.runtime import ffi, lib, native_allocator, wrong_type
@@ -24,7 +24,6 @@ def components_for(types: Any) -> list[Component]:
 def _describe(component: Component, dims: Dims, padding: object, kept: list[object]) -> Any:
     if dims is None:
         raise ArgumentError(f"{component.name} has a shape of unknown rank; a queue needs the rank")
-    component.rank = len(dims)
     sizes, item = ffi.new("int64_t[]", dims), ffi.NULL
     if padding is not None:
         value = component.convert(padding, kept)
@@ -42,8 +41,8 @@ def _text(text: bytes, kept: list[object]) -> Any:
 
 def open_queue(
     components: list[Component], attrs: object, padding_values: Any, allocator: object
-) -> tuple[int, Any]:
-    """A handle, for `tfp_py_queue_free`, and the `tfp_queue *` that it holds."""
+) -> Resource:
+    """A reference to the C queue."""
     if attrs is None:
         raise NullPointerError("attrs is None; a queue needs at least PaddingFIFOQueue.Shapes(...)")
     if not isinstance(attrs, Attrs):
@@ -68,18 +67,15 @@ def open_queue(
     )
     names = _text(container, kept), _text(shared_name, kept)
     options = ffi.new("tfp_queue_options *", [described, count, capacity, *names, native])
-    dtypes = [id(component.stored) for component in components]
-    queue, problem = ffi.new("tfp_queue **"), ffi.new("const char **")
+    queue, problem = Resource(lib.tfp_py_queue_release), ffi.new("const char **")
 
     def attempt() -> int:
-        status: int = lib.tfp_queue_new(options, queue, problem)
-        if status == lib.TFP_INVALID:
+        result: int = queue.acquire(lib.tfp_py_queue_new, options, problem)
+        if result == -lib.TFP_INVALID:
             raise ArgumentError(
                 f"cannot make a queue of {attrs}: {ffi.string(problem[0]).decode()}"
             )
-        if status:
-            return -status
-        handle: int = lib.tfp_py_queue_new(queue[0], dtypes, object.__basicsize__)
-        return handle or -lib.TFP_NO_MEMORY
+        return result
 
-    return obtain(0, attempt, ()), queue[0]
+    obtain(0, attempt, ())
+    return queue

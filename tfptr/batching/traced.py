@@ -17,4 +17,4 @@ def traced_buffer(buffer: Any) -> Any:
     """The same bytes, which running traces list for as long as the result lives."""
     pointer = _Batch(buffer)
     core.tell_tracers(pointer)
-    return core.new_view(core.Memory(parent=pointer), pointer.address(), len(buffer))
+    return core.new_view(core.Memory(parent=pointer), pointer.address(), memoryview(buffer).nbytes)

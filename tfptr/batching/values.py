@@ -5,15 +5,12 @@ This module imports NumPy, so it is imported only when the first queue is made.
 
 from __future__ import annotations
 
-from functools import partial
-from struct import error as PackError
-from struct import pack
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfptr.batching.traced import traced_buffer
-from tfptr.core import is_tracing, obtain
+from tfptr.batching.transfer import Reader
+from tfptr.core import Memory, Resource, new_view, obtain
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError, RangeError
 from tfptr.runtime import address_of, encode_text, ffi, is_integer, lib, wrong_type
 
@@ -23,58 +20,36 @@ if TYPE_CHECKING:
     Array = NDArray[Any]
 
 _TEXT = np.dtype([("length", np.uintp), ("data", np.uintp)])  # tfp_text
-_LENGTHS = np.dtype(np.int64)
 _PYTHON_VALUES = (int, float, bool, complex)
-_release_block = lib.tfp_py_block_release
 
 # By the kind of a component, the kinds of Python number that may stand for its values.
 _ACCEPTED_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 
 
-class Component:
-    """Converts one component's values. `stored` is the dtype of the items that C sees."""
+class Component(Reader):
+    """Converts whatever its `Reader` cannot read as it is."""
 
-    def __init__(self, index: int, dtype: np.dtype[Any]) -> None:
-        self.index, self.name = index, f"component {index}"
-        self.dtype = self.stored = dtype
-        self.item_size = dtype.itemsize
-        self.rank = 0  # set when the queue is opened
+    def __init__(self, index: int, dtype: np.dtype[Any], stored: Any = None) -> None:
+        super().__init__(dtype, dtype if stored is None else stored)
+        self.name = f"component {index}"
+        self.item_size = dtype.itemsize if stored is None else 0
 
     def convert(self, value: Any, kept: list[object]) -> Array:
-        """A contiguous array of `stored` items, valid while `kept` is."""
-        if type(value) is np.ndarray and value.dtype is self.stored and value.flags.c_contiguous:
-            return value
         try:
-            array = self._convert(value, kept)
+            return self._convert(value, kept)
         except Error as error:
             raise type(error)(f"{self.name}: {error}") from None
         except (ValueError, TypeError) as error:
             raise ArgumentError(f"{self.name} is not a rectangular array: {error}") from None
-        return array if array.dtype is self.stored else array.view(self.stored)
 
     def _convert(self, value: Any, kept: list[object]) -> Array:
         raise NotImplementedError
-
-    def result(self, items: Array, allocator: Any) -> Array:
-        """What the user gets for an array of `stored` items."""
-        return items
 
 
 class Numbers(Component):
     """Arrays and NumPy scalars are judged by their dtype, and Python's numbers by their values."""
 
-    def __init__(self, index: int, dtype: np.dtype[Any]) -> None:
-        super().__init__(index, dtype)
-        self.integer_code = dtype.char if dtype.kind in "iu" else ""
-
     def _convert(self, value: Any, kept: list[object]) -> Array:
-        if self.integer_code and type(value) is int:
-            return self._from_integers(value)
-        if self.integer_code and type(value) is list:
-            try:  # the commonest list, tokens, which `struct` checks faster than NumPy reads it
-                return np.frombuffer(pack(f"{len(value)}{self.integer_code}", *value), self.dtype)
-            except (PackError, TypeError):
-                pass
         if type(value) in _PYTHON_VALUES or isinstance(value, (list, tuple, range)):
             return self._from_python(value)
         array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
@@ -169,8 +144,7 @@ class Strings(Component):
     """Byte strings of any length. They leave as `bytes` objects, or in an "S" array that fits."""
 
     def __init__(self, index: int, dtype: np.dtype[Any]) -> None:
-        super().__init__(index, dtype)
-        self.stored, self.item_size = _TEXT, 0
+        super().__init__(index, dtype, _TEXT)
 
     def _convert(self, value: Any, kept: list[object]) -> Array:
         strings, shape = _strings_in(value, self.dtype)
@@ -188,17 +162,16 @@ class Strings(Component):
         if self.dtype.kind == "O":
             return np.array(strings, object).reshape(items.shape)
         width = max(1, max(map(len, strings), default=0))
-        size = width * len(strings)
-        array = _array_over(_new_bytes(size, allocator), size, len(strings), np.dtype(f"S{width}"))
-        array[:] = strings
-        return array.reshape(items.shape)
+        array = _new_array(items.shape, np.dtype(f"S{width}"), width * len(strings), allocator)
+        array.reshape(-1)[:] = strings
+        return array
 
 
-def _new_bytes(size: int, allocator: Any) -> Any:
-    out = ffi.new("tfp_block **")
-    flags = lib.TFP_ALIGNED | lib.TFP_UNCOUNTED | lib.TFP_NO_RECLAIM
-    obtain(size, lambda: -lib.tfp_block_new_from(allocator, size, flags, out), ())
-    return ffi.gc(lib.tfp_block_data(out[0]), partial(_release_block, out[0]))
+def _new_array(shape: tuple[int, ...], dtype: np.dtype[Any], size: int, allocator: Any) -> Array:
+    request = size | lib.TFP_PY_UNINITIALIZED | lib.TFP_PY_UNCOUNTED
+    block, source = Resource(lib.tfp_py_drop), allocator or lib.tfp_cpu_allocator()
+    key = obtain(size, block.acquire, (lib.tfp_py_new_from, request, source, 64))
+    return np.ndarray(shape, dtype, new_view(Memory(parent=block), lib.tfp_py_data(key), size))
 
 
 def component_for(index: int, given: Any) -> Component:
@@ -214,37 +187,3 @@ def component_for(index: int, given: Any) -> Component:
     if dtype.kind not in "SO":
         return Numbers(index, dtype)
     return (FixedStrings if dtype.kind == "S" and dtype.itemsize else Strings)(index, dtype)
-
-
-def read_columns(
-    components: list[Component], allocator: Any, native_columns: Any, owners: list[Any]
-) -> Any:
-    """A dequeue's result. `owners` gets each block that Python takes, with no signal in between."""
-    columns = [native_columns[index] for index in range(len(components))]
-    blocks = [column.block for column in columns]
-    addresses = [column.data for column in columns]
-    if with_lengths := bool(columns[0].lengths):
-        blocks += [column.lengths for column in columns]
-        addresses += map(lib.tfp_block_data, blocks[len(columns) :])
-    owners += map(ffi.gc, addresses, [partial(_release_block, block) for block in blocks])
-
-    values, lengths = [], []
-    for index, component in enumerate(components):
-        column = columns[index]
-        shape = ffi.unpack(column.dims, column.rank)
-        items = _array_over(owners[index], column.size, shape, component.stored)
-        values.append(component.result(items, allocator))
-        if with_lengths:
-            position = len(columns) + index
-            shape = [*shape[: len(shape) - component.rank], component.rank]
-            size = lib.tfp_block_size(blocks[position])
-            lengths.append(_array_over(owners[position], size, shape, _LENGTHS))
-    if len(components) == 1:
-        return (values[0], lengths[0]) if with_lengths else values[0]
-    return (tuple(values), tuple(lengths)) if with_lengths else tuple(values)
-
-
-def _array_over(owner: Any, size: int, shape: Any, dtype: np.dtype[Any]) -> Array:
-    lib.tfp_py_track(address_of(owner), size)
-    buffer = ffi.buffer(owner, size)
-    return np.ndarray(shape, dtype, traced_buffer(buffer) if is_tracing() else buffer)

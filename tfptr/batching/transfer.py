@@ -1,0 +1,352 @@
+"""Moves elements between Python's objects and the C queue.
+
+It is compiled for speed, and because compiled code runs no signal handler: whatever is raised comes
+from a call of interpreted code, and a `Transfer` is then undone.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+import cython
+from cython.cimports.cpython.buffer import PyBuffer_FillInfo
+
+from tfptr.batching.arguments import NO_END, as_batch_size, as_nanoseconds
+from tfptr.batching.traced import traced_buffer
+from tfptr.batching.waiting import wait
+from tfptr.core import is_tracing
+from tfptr.core.c_api import Bytes, Dynamic, i64
+from tfptr.errors import ArgumentError, NullPointerError
+from tfptr.runtime import as_flag, ffi, lib, reclaim, refusal, wrong_type
+
+if TYPE_CHECKING:
+    from tfptr.batching.reading import Reader as Reader
+    from tfptr.batching.reading import Tensor, Value, ndarray, read
+
+# tfp_queue_column, which is also read without cffi.
+Column = cython.struct(
+    block=i64, data=i64, size=i64, lengths=i64, rank=cython.int, dims=cython.longlong[64]
+)
+if cython.sizeof(Column) != ffi.sizeof("tfp_queue_column"):
+    raise ImportError("tfptr's extensions were built from different sources")
+
+BUSY = cython.declare(cython.int, lib.TFP_BUSY)
+INVALID = cython.declare(cython.int, lib.TFP_INVALID)
+BATCH = cython.declare(cython.int, lib.TFP_DEQUEUE_BATCH)
+REFUSALS = cython.declare(tuple, (lib.TFP_NO_MEMORY, lib.TFP_LIMIT, lib.TFP_PHYSICAL_LIMIT))
+
+c_offer = cython.declare(Dynamic, lib.tfp_py_queue_offer)
+c_new = cython.declare(Dynamic, lib.tfp_py_call_new)
+c_dequeue = cython.declare(Dynamic, lib.tfp_py_call_dequeue)
+c_pad = cython.declare(Dynamic, lib.tfp_py_call_pad)
+c_end = cython.declare(Dynamic, lib.tfp_py_call_end)
+c_open = cython.declare(Dynamic, lib.tfp_py_result_open)
+c_release = cython.declare(Dynamic, lib.tfp_py_result_release)
+
+shared_by_address = cython.declare(dict, {})  # weak references
+
+
+# ---- From columns to arrays ----
+
+
+@cython.final
+@cython.no_gc
+@cython.cclass
+class Result:
+    """The bytes of an array that has left a queue. It holds their block."""
+
+    block: Any
+    data: i64
+    size: i64
+
+    def __getbuffer__(self, buffer: cython.pointer[cython.Py_buffer], flags: cython.int) -> None:
+        buffer.obj = None
+        PyBuffer_FillInfo(buffer, self, cython.cast(Bytes, self.data), self.size, 0, flags)
+
+    def __dealloc__(self) -> None:
+        if self.block is not None:
+            c_release(self.block)
+
+
+@cython.cfunc
+def take_array(block: cython.pointer[i64], data: i64, size: i64, shape: Any, dtype: Any) -> Any:
+    """Takes over a column's block. `data` is 0 for the start of it."""
+    result: Result = Result.__new__(Result)
+    result.block = block[0]
+    block[0] = 0
+    start = c_open(result.block)
+    result.data, result.size = data or start, size
+    return ndarray(shape, dtype, traced_buffer(result) if is_tracing() else result)
+
+
+@cython.cfunc
+def shape_at(dims: cython.p_void, rank: cython.int) -> tuple[int, ...]:
+    return tuple([cython.cast(cython.p_longlong, dims)[axis] for axis in range(rank)])
+
+
+# ---- Calls ----
+
+
+@cython.final
+@cython.no_gc_clear
+@cython.cclass
+class Shared:
+    """What all the Python objects of one C queue have in common."""
+
+    __weakref__: Any
+    resource: Any
+    address: Any
+    location: i64
+    native = cython.declare(Dynamic, visibility="readonly")  # the address again, as cffi's pointer
+    error = cython.declare(Dynamic, visibility="readonly")  # why the queue was closed
+
+
+def forget_shared(address: Any, reference: Any) -> None:
+    with cython.critical_section(shared_by_address):
+        if shared_by_address.get(address) is reference:
+            del shared_by_address[address]
+
+
+@cython.cfunc
+def shared_for(resource: Any) -> Shared:
+    made: Shared = Shared.__new__(Shared)
+    made.resource, made.address, made.location = resource, resource.address, resource.address
+    made.native = ffi.cast("tfp_queue *", made.address)
+    reference = ref(made, partial(forget_shared, made.address))
+    with cython.critical_section(shared_by_address):
+        found = shared_by_address.get(made.address, reference)()
+        if found is None or found is made:
+            found, shared_by_address[made.address] = made, reference
+    return found  # type: ignore[no-any-return]
+
+
+@cython.no_gc_clear
+@cython.cclass
+class QueueBase:
+    """The compiled part of `PaddingFIFOQueue`, which supplies the exceptions."""
+
+    _shared = cython.declare(Shared, visibility="readonly")
+    _components = cython.declare(tuple, visibility="readonly")
+
+    if TYPE_CHECKING:
+
+        def _values_of(self, element: Any) -> tuple[Any, ...]: ...
+        def _shape_error(self, shapes: Any, index: int, many: bool) -> Exception: ...
+
+    def _open(self, resource: Any, components: tuple[Any, ...]) -> None:
+        if self._components is not None:
+            raise ArgumentError("this queue is already open")
+        self._components = components
+        self._shared = shared_for(resource)
+
+    def _native(self) -> Any:
+        return shared_of(self).native
+
+    def enqueue(self, vals: Any, timeout: Any = None) -> None:
+        """Copies one element in, waiting for room. Raises CancelledError if the queue is closed."""
+        transfer = start_enqueue(self, vals, timeout, False)
+        if transfer is not None:
+            complete(transfer)
+
+    def _enqueue(self, vals: Any, timeout: Any, many: cython.bint) -> None:
+        complete(start_enqueue(self, vals, timeout, many))
+
+    def _dequeue(self, kind: Any, count: Any, max_wait: Any, timeout: Any, lengths: Any) -> Any:
+        return complete(start_dequeue(self, kind, count, max_wait, timeout, lengths))
+
+    def _close(self, cancel: cython.bint, error: Any) -> Any:
+        """Whether the queue was open."""
+        if error is not None and not isinstance(error, BaseException):
+            raise wrong_type("the error", "an exception", error)
+        shared = shared_of(self)
+        with cython.critical_section(shared):
+            if shared.error is None:
+                shared.error = error
+        return lib.tfp_queue_close(shared.native, cancel)
+
+
+@cython.cfunc
+@cython.inline
+def shared_of(queue: QueueBase) -> Shared:
+    if queue._shared is None:
+        raise NullPointerError("this PaddingFIFOQueue has not been opened")
+    return queue._shared
+
+
+@cython.final
+@cython.no_gc_clear
+@cython.freelist(8)
+@cython.cclass
+class Transfer:
+    """An enqueue or a dequeue in progress. Until `finish` returns, it can be undone."""
+
+    queue: Any
+    bell: Any
+    call = cython.declare(Dynamic, visibility="readonly")  # None once it has ended
+    status: cython.int
+    count: i64  # of the elements that it brings, or needs
+    accepted: i64
+    consumes: cython.bint
+    is_batch: cython.bint
+
+    def waits(self, pause: Any) -> Any:
+        """Whether it is still in line, after at most `pause` nanoseconds."""
+        if self.status == BUSY:
+            self.status = lib.tfp_py_call_wait(self.call, pause)
+        return self.status == BUSY
+
+    def attach(self, bell: Any) -> None:
+        self.bell = bell
+        lib.tfp_py_bell_attach(bell.address, self.call)
+
+    def patience(self) -> Any:
+        """The seconds until it needs another look, unless its bell rings; None for ever."""
+        nanoseconds = lib.tfp_py_call_patience(self.call)
+        return None if nanoseconds < 0 else nanoseconds / 1e9
+
+    @cython.ccall
+    def finish(self) -> Any:
+        """The result, once it waits no more. After an exception, call `undo`."""
+        if self.status:
+            end(self, False)
+            if self.consumes:
+                raise self.queue._dequeue_error(self.status, self.count)
+            raise self.queue._enqueue_error(self.status, self.accepted, self.count)
+        result = read_columns(self) if self.consumes else None
+        end(self, True)
+        return result
+
+    @cython.ccall
+    def undo(self, error: Any) -> cython.void:
+        end(self, False)
+        if not self.consumes:
+            vars(error)["enqueued"] = self.accepted  # on a KeyboardInterrupt too
+
+    def __dealloc__(self) -> None:
+        if self.call is not None:
+            c_end(self.call, False)
+
+
+@cython.cfunc
+def new_transfer(queue: QueueBase) -> Transfer:
+    transfer: Transfer = Transfer.__new__(Transfer)
+    transfer.queue, transfer.call = queue, c_new(shared_of(queue).address) or None
+    if transfer.call is None:
+        raise refusal(lib.TFP_NO_MEMORY, 0)
+    return transfer
+
+
+@cython.cfunc
+def end(transfer: Transfer, succeeded: cython.bint) -> cython.void:
+    call, transfer.call = transfer.call, None
+    if call is not None:
+        transfer.accepted = c_end(call, succeeded)
+
+
+@cython.cfunc
+def complete(transfer: Transfer) -> Any:
+    try:
+        if transfer.status == BUSY:
+            wait(transfer)
+        return transfer.finish()
+    except BaseException as error:
+        transfer.undo(error)
+        raise
+
+
+@cython.cfunc
+def allocating(step: Any, arguments: tuple[Any, ...]) -> Any:
+    """The status of a step. If memory is short, it reclaims and tries again, once."""
+    status = step(*arguments)
+    if status and status in REFUSALS:
+        if reclaim(status, lib.tfp_py_call_detail(arguments[0], status)):
+            status = step(*arguments)
+        if status in REFUSALS:
+            raise refusal(status, lib.tfp_py_call_detail(arguments[0], status))
+    return status
+
+
+@cython.cfunc
+def start_enqueue(queue: QueueBase, vals: Any, timeout: Any, many: cython.bint) -> Transfer | None:
+    """None if the one element is already in."""
+    patience = NO_END if timeout is None else as_nanoseconds(timeout)
+    words = cython.declare(cython.longlong[25])  # a tfp_queue *, and 8 tensors
+    offer = cython.cast(cython.pointer[i64], words)
+    location: i64 = shared_of(queue).location
+    count: cython.Py_ssize_t = len(queue._components)
+    if count > 8:
+        room = bytearray(8 + count * cython.sizeof(Tensor))
+        offer = cython.cast(cython.pointer[i64], cython.cast(Bytes, room))
+    offer[0] = location
+    tensors = cython.cast(cython.pointer[Tensor], offer + 1)
+
+    values: Value | None = None
+    if count == 1:
+        values = read(queue._components[0], vals, tensors, None)
+    else:
+        given: tuple[Any, ...] = (
+            vals if type(vals) is tuple and len(vals) == count else queue._values_of(vals)
+        )
+        for index in range(count):
+            values = read(queue._components[index], given[index], tensors + index, values)
+    address: Dynamic = cython.cast(i64, offer)
+    if not many and c_offer(address):
+        return None
+
+    transfer = new_transfer(queue)
+    try:
+        arguments = (transfer.call, address, many, patience)
+        transfer.status = allocating(lib.tfp_py_call_enqueue, arguments)
+        if transfer.status == INVALID:
+            shapes = [shape_at(tensors[index].dims, tensors[index].rank) for index in range(count)]
+            wrong = lib.tfp_py_call_detail(transfer.call, INVALID)
+            raise queue._shape_error(shapes, wrong, many)
+    except BaseException as error:
+        transfer.undo(error)
+        raise
+    transfer.count = cython.cast(cython.p_longlong, tensors.dims)[0] if many else 1
+    return transfer
+
+
+@cython.cfunc
+def start_dequeue(
+    queue: QueueBase, kind: cython.int, count: Any, max_wait: Any, timeout: Any, lengths: Any
+) -> Transfer:
+    if type(count) is not int or not 0 < count < 1 << 30:
+        count = as_batch_size(count, kind == BATCH)
+    max_wait = as_nanoseconds(max_wait, "max_wait") if kind == BATCH else 0
+    timeout = NO_END if timeout is None else as_nanoseconds(timeout)
+    lengths = lengths is not False and as_flag(lengths, "with_lengths")
+    transfer = new_transfer(queue)
+    transfer.consumes, transfer.is_batch = True, kind != 0
+    transfer.count = 1 if kind == BATCH else count
+    transfer.status = c_dequeue(transfer.call, kind, count, max_wait, lengths, timeout)
+    return transfer
+
+
+@cython.cfunc
+def read_columns(transfer: Transfer) -> Any:
+    allocating(c_pad, (transfer.call,))
+    queue: QueueBase = transfer.queue
+    column = cython.cast(cython.pointer[Column], cython.cast(i64, transfer.call))
+    arrays, lengths = [], []
+    reader: Reader
+    for reader in queue._components:
+        shape = shape_at(column.dims, column.rank)
+        items = take_array(
+            cython.address(column.block), column.data, column.size, shape, reader.stored
+        )
+        if not reader.is_plain:
+            items = reader.result(items, lib.tfp_queue_describe(queue._shared.native).allocator)
+        arrays.append(items)
+        if column.lengths:
+            rank: i64 = column.rank - transfer.is_batch
+            size: i64 = 8 * rank * (column.dims[0] if transfer.is_batch else 1)
+            shape = (*shape[: transfer.is_batch], rank)
+            lengths.append(take_array(cython.address(column.lengths), 0, size, shape, "i8"))
+        column += 1
+    if len(arrays) == 1:
+        return (arrays[0], lengths[0]) if lengths else arrays[0]
+    return (tuple(arrays), tuple(lengths)) if lengths else tuple(arrays)
