@@ -2,8 +2,8 @@
 
 import array
 import gc
-import subprocess
-import sys
+import signal
+import time
 import weakref
 
 import cffi
@@ -239,6 +239,38 @@ print(os.wait()[1])
 """
 
 
-def test_a_fork_does_not_wait_for_ever_for_a_deallocator_that_needs_the_forker_s_lock():
-    result = subprocess.run([sys.executable, "-c", FORK], capture_output=True, timeout=60)
-    assert result.stdout.split() == [b"0"], result.stderr
+def test_a_fork_goes_on_when_a_deallocator_needs_the_forker_s_lock(run_python):
+    assert run_python(FORK).split() == ["0"]
+
+
+def test_a_timeout_reaches_the_program_though_its_handler_has_uninstalled_itself():
+    def once(*arguments):
+        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+        raise TimeoutError
+
+    signal.signal(signal.SIGUSR1, once)
+    with pytest.raises(TimeoutError):
+        BytePointer.adopt(4096, 0, lambda address: signal.raise_signal(signal.SIGUSR1)).close()
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize(
+    "holding", ["view = p.numpy()", "PointerPointer(Pointer.calloc(1, 8)).put(0, p).disown()"]
+)
+def test_a_deallocator_that_outlasts_python_loses_no_file_s_data(holding, tmp_path, run_python):
+    run_python(f"""
+        from tfptr import *
+        log = open({str(tmp_path / "log")!r}, "w")
+        log.write("results")
+        p = IntPointer.adopt(Pointer.malloc(8).disown(), 2, lambda address: None)
+        {holding}
+    """)
+    assert (tmp_path / "log").read_text() == "results"
+
+
+def test_a_trace_names_a_pin_in_memory_of_c():
+    table = PointerPointer.adopt(foreign(8), 1)
+    with tfptr.trace() as trace:
+        table.put(0, BytePointer("x"))
+    assert "pinned by a pointer stored in C's memory" in trace.report()
+    table.put(0, None)

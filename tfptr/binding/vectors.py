@@ -134,9 +134,8 @@ class PointerVector(Vector, Generic[E]):
         if not isinstance(position, VectorIterator):
             raise wrong_type("the position", f"a {self.Iterator.__qualname__}", position)
         _, generation, index = position._place(storage)
-        result: VectorIterator[E] = self.Iterator._of(
-            self
-        )  # first, so that a refusal leaves the vector as it was
+        # First, so that a refusal leaves the vector as it was.
+        result: VectorIterator[E] = self.Iterator._of(self)
         try:
             storage.put_pointers(index, removed, added, self._element, generation)
         except BaseException:

@@ -80,6 +80,7 @@ __all__ = [
     "get_numbers",
     "get_text",
     "held_by",
+    "held_by_c",
     "is_from_malloc",
     "is_in_scope",
     "is_part",

@@ -411,7 +411,11 @@ def heap_block_of(pointer: Pointer, caller: Any) -> Share:
     share = share_in(pointer)
     open_memory(pointer, share)
     root = root_of(share)
-    if root.origin != MALLOC or not is_unclaimed(root):
+    if root.origin == MALLOC and not is_unclaimed(root):
+        raise ArgumentError(
+            f"{caller}() takes only memory from malloc that is not adopted or disowned"
+        )
+    if root.origin != MALLOC:
         raise ArgumentError(
             f"{caller}() takes only memory from malloc, calloc or realloc; close() an owning "
             "pointer, and adopt() foreign memory with its deallocator"

@@ -17,9 +17,10 @@ from typing import Any
 import cython
 
 from tfptr.core.c_api import FREE_THREADED, Py_REFCNT
-from tfptr.core.holders import links_in
+from tfptr.core.holders import links_in, links_in_c
 from tfptr.core.memory import Cleanup, Memory, run_finalizers, successor_of
 from tfptr.core.share import Share, end_share, revoke
+from tfptr.core.table import all_links
 from tfptr.core.vector import Storage, current_elements
 
 collector_callbacks = cython.declare(list[Any], gc.callbacks)
@@ -168,3 +169,11 @@ def held_by(memory: Memory) -> list[Any]:
     """The memories that this one pins."""
     held = [cython.cast(Share, link).memory for link in links_held_by(memory)] + [memory.parent]
     return [each for each in held if isinstance(each, Memory)]
+
+
+@cython.ccall
+def held_by_c() -> list[Any]:
+    """The memories that pointers stored in C's own memory pin."""
+    with cython.critical_section(links_in_c):
+        links = all_links(links_in_c)
+    return [cython.cast(Share, link).memory for link in links]

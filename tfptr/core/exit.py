@@ -7,19 +7,19 @@ import gc
 import os
 import sys
 from _thread import get_ident
+from io import BufferedRandom, BufferedWriter, TextIOWrapper
 from typing import Any
 
 import cython
 
 from tfptr.core.c_api import Dynamic, i64
-from tfptr.core.cycles import held_by, links_held_by
-from tfptr.core.holders import links_in_c
+from tfptr.core.cycles import held_by, held_by_c, links_held_by
+from tfptr.core.holders import links_in_c, objects_left_to_c
 from tfptr.core.inbox import forget_backlog, serve_inbox
-from tfptr.core.memory import Memory, deallocators_alive, deallocators_made
+from tfptr.core.memory import Memory, abandoned, deallocators_alive, deallocators_made
 from tfptr.core.pointer import Pointer
 from tfptr.core.share import FIXED, Share, end_share, memory_of, new_share, notes_of
 from tfptr.core.state import share_in
-from tfptr.core.table import all_links
 from tfptr.runtime import lib
 
 AT_EXIT = cython.declare(Dynamic, "Python is exiting, so its deallocator has run")
@@ -33,9 +33,7 @@ inherited_serial = cython.declare(i64, 0)
 def left_to_c(memories: list[Any]) -> set[Any]:
     """What C may use in its own exit handlers: all that it has been given, or can reach from
     that."""
-    unseen = [each for each in memories if each.is_disowned]
-    with cython.critical_section(links_in_c):
-        unseen += [cython.cast(Share, link).memory for link in all_links(links_in_c)]
+    unseen = [each for each in memories if each.is_disowned] + held_by_c()
     found = set()
     while unseen:
         memory = unseen.pop()
@@ -101,6 +99,21 @@ def finish_deallocating() -> None:
         while memories:
             memories.pop()
         gc.collect()
+    if deallocators_alive or abandoned or objects_left_to_c or links_in_c.pages:
+        flush_files()
+
+
+@cython.cfunc
+def flush_files() -> cython.void:
+    """A function that C or a NumPy view still holds keeps its module's globals, so Python will
+    never close the files among them."""
+    for each in gc.get_objects():
+        if issubclass(type(each), (TextIOWrapper, BufferedWriter, BufferedRandom)):
+            try:
+                if each.seekable():  # a pipe could block
+                    each.flush()
+            except (OSError, ValueError):
+                continue
 
 
 @cython.final

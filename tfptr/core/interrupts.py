@@ -6,7 +6,6 @@ raised again in the main thread as soon as that is back in the program.
 
 from __future__ import annotations
 
-from _signal import NSIG, getsignal  # type: ignore[import-not-found]
 from opcode import opmap
 from typing import TYPE_CHECKING, Any
 
@@ -24,23 +23,33 @@ if TYPE_CHECKING:
     def Call(function: Callable[..., T], *arguments: Any) -> Outcome[T]: ...
 
 
+CO_VARARGS = cython.declare(cython.int, 4)
+
+
 @cython.cfunc
 def is_interrupt(error: Any) -> cython.bint:
     """Whether the exception asks the program to stop, or came from a signal handler."""
     if isinstance(error, (KeyboardInterrupt, SystemExit)):
         return True
-    handlers = set()
-    for number in range(1, NSIG):
-        handler = getsignal(number)
-        handler = getattr(handler, "func", handler)
-        handlers.add(
-            getattr(handler, "__code__", None)
-            or getattr(handler.__class__.__call__, "__code__", None)
-        )
     traceback = error.__traceback__
-    while traceback is not None and traceback.tb_frame.f_code not in handlers:
+    while traceback is not None and not is_signal_handler(traceback.tb_frame):
         traceback = traceback.tb_next
     return traceback is not None
+
+
+@cython.cfunc
+def is_signal_handler(frame: Any) -> cython.bint:
+    """A handler is given a signal's number and the frame that it interrupted. Asking `signal` would
+    miss one that has uninstalled itself."""
+    code, values = frame.f_code, frame.f_locals
+    arguments = [values.get(name) for name in code.co_varnames[: code.co_argcount]]
+    if code.co_flags & CO_VARARGS:
+        rest = values.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount])
+        arguments += rest if type(rest) is tuple else ()
+    for index in range(1, len(arguments)):
+        if arguments[index] is frame.f_back and arguments[index] is not None:
+            return isinstance(arguments[index - 1], int)
+    return False
 
 
 @cython.cfunc

@@ -214,7 +214,8 @@ def needs_objects(memory: Memory) -> cython.bint:
 @cython.cfunc
 def release(memory: Memory) -> Done:
     holders: i64 = Py_REFCNT(memory)
-    run_finalizers(memory)
+    if memory.cleanup is not None:
+        run_finalizers(memory)
     if Py_REFCNT(memory) > holders:
         return DONE  # a deallocator has kept a view; this goes on when that has gone
     if memory.is_disowned and needs_objects(memory):

@@ -131,12 +131,15 @@ class Storage:
                     store_bits(copy + 8 * index, 8, address)
                     if address:
                         found[index] = link_for(links, field, address)
-        for index in range(count):
-            address = load_bits(copy + 8 * index, 8)
-            if address:
-                found[index] = pointer_to(
-                    cls, share_from(cython.cast(Share, found[index]), elements, address), address
-                )
+        was_running = pause_collector()  # it would find no garbage among these
+        try:
+            for index in range(count):
+                address = load_bits(copy + 8 * index, 8)
+                if address:
+                    share = share_from(cython.cast(Share, found[index]), elements, address)
+                    found[index] = pointer_to(cls, share, address)
+        finally:
+            resume_collector(was_running)
         return found
 
     def pop(self, cls: Class[P]) -> P | None:

@@ -74,11 +74,8 @@ def new_view(
     view: View = View.__new__(View)
     items: Layout = layout if layout is not None and layout.kind else PLAIN_BYTES
     view.memory, view.address, view.size, view.is_readonly = memory, address, size, is_readonly
-    view.format, view.item_size, view.count = (
-        items.format,
-        items.size,
-        (size if items.size == 1 else cython.cdiv(size, items.size)),
-    )
+    view.format, view.item_size = items.format, items.size
+    view.count = size if items.size == 1 else cython.cdiv(size, items.size)
     return view
 
 

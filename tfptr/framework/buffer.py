@@ -100,9 +100,8 @@ def _bytes_in(contents: Any) -> bytes | core.View:
         raise NullPointerError("cannot make a buffer from None")
     if isinstance(contents, Pointer):
         size = core.range_size(contents) if contents.limit() else 0
-        core.view(
-            contents, 0, int(not core.share_of(contents).is_sized)
-        )  # an unknown size is not 0
+        if not core.share_of(contents).is_sized:
+            core.view(contents, 0, 1)  # raises if the size is unknown, which is not 0
         return core.view(contents, 0, size)
     if isinstance(contents, str):
         return encode_text(contents)

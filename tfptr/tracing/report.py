@@ -48,6 +48,9 @@ def _pins(allocations: list[Allocation]) -> dict[int, set[str]]:
                 if target is not each.parent and (holder or id(target) not in pins):
                     pins[id(target)].discard("a pointer stored in a field")
                     pins[id(target)].add(f"a pointer stored in {where}")
+    for target in core.held_by_c():
+        pins[id(target)].discard("a pointer stored in a field")
+        pins[id(target)].add("a pointer stored in C's memory")
     for key in shared - pins.keys():
         pins[key].add("a pointer read from a field")
     return pins
