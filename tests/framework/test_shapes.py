@@ -16,11 +16,17 @@ WIDE = [2**40, -1, 3]
 sizes = st.sampled_from([-1, 0, 1, 7, 65534, 65535, 2**32 - 2, 2**32 - 1, 2**63 - 1])
 
 
-@given(st.lists(sizes, max_size=8).map(lambda dims: [*dims, -1]))
+@given(st.lists(sizes, max_size=8).map(lambda dims: [0, *dims, -1]))
 def test_any_sizes_come_back(dims):
     shape = Shape(dims)
     assert (shape.dims(), shape.dim_sizes(), shape.dim_size(0)) == (len(dims), dims, dims[0])
     assert pickle.loads(pickle.dumps(shape)) == shape
+
+
+@pytest.mark.parametrize("dims", [[-1, 5, 10, 2**63 - 1], [2**32, None, 2**32], [2**62, 2, 0]])
+def test_known_sizes_may_not_overflow(dims):
+    with pytest.raises(OverflowError, match="more than 2"):
+        Shape(dims)
 
 
 def test_accessors():

@@ -59,9 +59,10 @@ def as_dims(shape: Any) -> Dims:
         if size < -1:
             raise ArgumentError(f"a dimension is a size, or -1 or None if unknown, not {size}")
         dims.append(size)
-        count = -1 if count < 0 or size < 0 else count * size
+        if size >= 0 and count <= LONG_MAX:  # neither an unknown size nor a later 0 excuses it
+            count *= size
     if count > LONG_MAX:
-        raise RangeError(f"the shape {describe(dims)} has more than 2**63 - 1 elements")
+        raise RangeError(f"the shape {describe(dims)} overflows: more than 2**63 - 1 elements")
     return tuple(dims)
 
 
