@@ -15,8 +15,10 @@
 #include "memory/worker.c"
 
 #include "framework/buffer.c"
+#include "framework/queue_buckets.c"
 #include "framework/queue_elements.c"
 #include "framework/queue_options.c"
+#include "framework/queue_padding.c"
 #include "framework/queue_waiting.c"
 #include "framework/tracker.c"
 #include "framework/vector.c"

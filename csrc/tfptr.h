@@ -353,6 +353,27 @@ typedef struct tfp_queue_component {
     const void *padding; /* one item; NULL is zeros, or the empty string */
 } tfp_queue_component;
 
+/* Positive lengths, in rising order. */
+typedef struct tfp_lengths {
+    size_t count;
+    const int64_t *values;
+} tfp_lengths;
+
+/* How batches are shaped. All zeros pads each dimension at its end, to the largest size in it.
+ *
+ * A dimension that may vary is padded to the smallest of `pad_to` that fits, or else to a multiple
+ * of `pad_to_multiple`. With only `pad_to`, an element that none fits is refused.
+ *
+ * An element's *length* is the size of its first dimension that may vary: the largest, if several
+ * components have one, and 1 if none has. It joins the first bucket whose bound is at least that,
+ * or one more bucket for the rest. A batch comes from one bucket, in order. */
+typedef struct tfp_queue_shaping {
+    bool pad_left;
+    tfp_lengths pad_to;
+    int64_t pad_to_multiple; /* below 2^31 */
+    tfp_lengths buckets;
+} tfp_queue_shaping;
+
 typedef struct tfp_queue_options {
     const tfp_queue_component *components;
     size_t component_count;
@@ -360,11 +381,13 @@ typedef struct tfp_queue_options {
     tfp_text container;       /* empty, or [A-Za-z0-9.][A-Za-z0-9./-]* */
     tfp_text shared_name;     /* empty for a private queue; it may not start with '_' */
     tfp_allocator *allocator; /* for elements and batches; NULL is the runtime */
+    tfp_queue_shaping shaping;
 } tfp_queue_options;
 
 /* Makes a queue, or joins the living one that has this container and shared name. To join, the
- * types, ranks and capacity must be equal, the sizes compatible, and any padding or allocator that
- * is given the same. `problem`, unless NULL, gets a static sentence that explains TFP_INVALID.
+ * types, ranks and capacity must be equal, the sizes compatible, and any padding, shaping or
+ * allocator that is given the same. `problem`, unless NULL, gets a static sentence that explains
+ * TFP_INVALID.
  * Owns: one reference, for tfp_queue_release. The options are copied and the allocator is held.
  * Fails: TFP_INVALID, TFP_NO_MEMORY. */
 tfp_status tfp_queue_new(const tfp_queue_options *options, tfp_queue **out, const char **problem);
@@ -383,7 +406,8 @@ typedef struct tfp_tensor {
 } tfp_tensor;
 
 /* Copies one element, given as a tensor for each component, and waits for room.
- * Fails: TFP_INVALID for a wrong shape; TFP_CLOSED; TFP_TIMEOUT; and as tfp_block_new. */
+ * Fails: TFP_INVALID for a wrong shape, or one that is too long for `pad_to`; TFP_CLOSED;
+ * TFP_TIMEOUT; and as tfp_block_new. */
 tfp_status tfp_queue_enqueue(tfp_queue *queue, const tfp_tensor *components, int64_t timeout);
 
 /* The same for one element at each index of the tensors' first dimension, with no other element
@@ -392,10 +416,10 @@ tfp_status tfp_queue_enqueue_many(tfp_queue *queue, const tfp_tensor *components
                                   size_t *accepted);
 
 typedef enum tfp_dequeue_kind {
-    TFP_DEQUEUE_ONE,   /* one element, with no batch dimension; `count` is ignored */
+    TFP_DEQUEUE_ONE,   /* the oldest element, with no batch dimension; `count` is ignored */
     TFP_DEQUEUE_MANY,  /* exactly `count` */
     TFP_DEQUEUE_UP_TO, /* `count`, or what is left once the queue is closed */
-    TFP_DEQUEUE_BATCH  /* the same, or what there is `max_wait` after the call has its first */
+    TFP_DEQUEUE_BATCH  /* the same, or what there is `max_wait` after the oldest arrived */
 } tfp_dequeue_kind;
 
 typedef struct tfp_dequeue_request {
@@ -403,6 +427,10 @@ typedef struct tfp_dequeue_request {
     size_t count; /* it may exceed the capacity */
     int64_t max_wait;
     bool with_lengths;
+    bool with_mask;
+    /* Unless 0, ends a TFP_DEQUEUE_UP_TO or _BATCH before its elements times their padded length
+     * would pass this. An element that passes it alone leaves alone. */
+    size_t max_tokens;
 } tfp_dequeue_request;
 
 /* One component of a result. Byte strings point into the same block as their items. */
@@ -413,11 +441,17 @@ typedef struct tfp_queue_column {
     tfp_block *lengths; /* int64_t[elements][rank]: the sizes before padding; or NULL */
     int rank;
     int64_t dims[64];
+    /* bool[dims[0]]...[dims[mask_rank - 1]], false where there is padding; or NULL. It has the
+     * batch's dimension, and the component's up to the last that may vary. */
+    tfp_block *mask;
+    int mask_rank;
 } tfp_queue_column;
 
-/* Waits for elements, and fills one column for each component, padded at the end of each dimension
- * to the largest size among them. A TFP_DEQUEUE_BATCH that has some at the timeout returns those.
- * Owns: each column's `block` and `lengths`, for tfp_block_release.
+/* Waits for elements, and fills one column for each component, padded as the queue's shaping says.
+ * Of the buckets that are ready, the one with the oldest element leaves. A TFP_DEQUEUE_BATCH that
+ * has some at the timeout returns those. A second thread helps to pad a column of 8 MiB or more,
+ * unless tfp_set_background has turned threads off.
+ * Owns: each column's `block`, `lengths` and `mask`, for tfp_block_release.
  * Fails: TFP_OUT_OF_RANGE if the queue is closed and has too few; TFP_TIMEOUT; TFP_INVALID; and as
  * tfp_block_new. No failure loses an element, so the size may then exceed the capacity. */
 tfp_status tfp_queue_dequeue(tfp_queue *queue, const tfp_dequeue_request *request, int64_t timeout,
@@ -428,7 +462,8 @@ tfp_status tfp_queue_dequeue(tfp_queue *queue, const tfp_dequeue_request *reques
 bool tfp_queue_close(tfp_queue *queue, bool cancel_pending_enqueues);
 bool tfp_queue_is_closed(tfp_queue *queue);
 
-/* The number of elements, leaving out those that a waiting consumer has claimed. */
+/* The number of elements, leaving out those that a waiting consumer has claimed: up to its `count`
+ * in each bucket. */
 size_t tfp_queue_size(tfp_queue *queue);
 
 /* ---- Accounting and limits -------------------------------------------------------------------

@@ -150,11 +150,12 @@ int tfp_py_call_enqueue(intptr_t call, intptr_t offer, bool many, int64_t timeou
     return (int)(status ? status : tfp__call_start(&self->call, timeout));
 }
 
-int tfp_py_call_dequeue(intptr_t call, int kind, size_t count, int64_t max_wait, bool with_lengths,
-                        int64_t timeout) {
+int tfp_py_call_dequeue(intptr_t call, int kind, size_t count, int64_t max_wait, size_t max_tokens,
+                        bool with_lengths, bool with_mask, int64_t timeout) {
     tfp__call *dequeue = &call_at(call)->call;
     dequeue->consumes = true;
-    dequeue->request = (tfp_dequeue_request){(tfp_dequeue_kind)kind, count, max_wait, with_lengths};
+    dequeue->request = (tfp_dequeue_request){(tfp_dequeue_kind)kind, count,     max_wait,
+                                             with_lengths,           with_mask, max_tokens};
     return (int)tfp__call_start(dequeue, timeout);
 }
 

@@ -21,8 +21,8 @@ intptr_t tfp_py_call_new(intptr_t queue);
 
 /* Each step returns a status. After TFP_BUSY, wait. */
 int tfp_py_call_enqueue(intptr_t call, intptr_t offer, bool many, int64_t timeout);
-int tfp_py_call_dequeue(intptr_t call, int kind, size_t count, int64_t max_wait, bool with_lengths,
-                        int64_t timeout);
+int tfp_py_call_dequeue(intptr_t call, int kind, size_t count, int64_t max_wait, size_t max_tokens,
+                        bool with_lengths, bool with_mask, int64_t timeout);
 /* Waits for at most `pause`, which is 0 only to look, and negative for no end. */
 int tfp_py_call_wait(intptr_t call, int64_t pause);
 /* Fills the columns. Python takes over a block by putting NULL in its place. */

@@ -16,6 +16,8 @@ enum { TFP__SHARED_PART = 16384 };
 typedef struct tfp__element {
     struct tfp__element *next;
     tfp_block *block; /* NULL for a small one, which is a bare cell: it needs no count */
+    int64_t length;   /* see tfp_queue_shaping */
+    int64_t arrival;  /* no two of a queue have the same */
 } tfp__element;
 
 typedef struct tfp__part {
@@ -28,6 +30,13 @@ typedef struct tfp__chain {
     tfp__element *first, *last; /* the last one's `next` is NULL */
     size_t count;
 } tfp__chain;
+
+typedef struct tfp__bucket {
+    tfp__chain elements;
+    int64_t longest; /* of their lengths; TFP__UNMEASURED after some have left or come back */
+} tfp__bucket;
+
+#define TFP__UNMEASURED INT64_MAX
 
 /* An enqueue or a dequeue in progress. Zero it, then set `queue`. */
 typedef struct tfp__call {
@@ -42,7 +51,7 @@ typedef struct tfp__call {
     /* While the call is in line, the queue's lock guards the rest. */
     tfp_dequeue_request request;
     int64_t deadline;
-    int64_t batch_deadline; /* 0 until a TFP_DEQUEUE_BATCH has its first element */
+    int64_t batch_deadline; /* when a waiting TFP_DEQUEUE_BATCH is due; 0 with no element */
     tfp__chain elements;    /* a producer's that are not yet in; a consumer's, once it is served */
     tfp_status status;      /* TFP_BUSY while it waits */
     tfp__condition *sleeper;
@@ -53,14 +62,18 @@ typedef struct tfp__call {
 struct tfp_queue {
     tfp_queue_options options;
     size_t record_size;
-    size_t header_size; /* of an element, with its parts */
+    size_t header_size;      /* of an element, with its parts */
+    int64_t longest_allowed; /* of a dimension that may vary */
+    bool varies;             /* some dimension may */
     atomic_size_t references;
     bool named;
     uint64_t name_hash;
     tfp_queue *name_branches[2];
 
     tfp__object_lock lock; /* guards the rest */
-    tfp__chain elements;
+    tfp__bucket *buckets;  /* one more than the options have bounds */
+    size_t count;          /* of the elements in all of them */
+    int64_t last_arrival;
     tfp__link producers, consumers; /* waiting calls, newest first */
     bool closed;
 };
@@ -94,15 +107,51 @@ static inline void tfp__chain_append(tfp__chain *chain, tfp__chain added) {
     chain->count += added.count;
 }
 
+#define TFP__EACH_BUCKET(bucket, queue)                                                            \
+    for (tfp__bucket *bucket = (queue)->buckets;                                                   \
+         bucket <= (queue)->buckets + (queue)->options.shaping.buckets.count; bucket++)
+
+/* The index of the first that is at least `length`; their count if none is. */
+static inline size_t tfp__lengths_find(tfp_lengths lengths, int64_t length) {
+    size_t index = 0;
+    while (index < lengths.count && lengths.values[index] < length)
+        index++;
+    return index;
+}
+
+/* ---- queue_buckets.c: the queue's lock is held ---- */
+
+/* Adds new elements. */
+void tfp__buckets_add(tfp_queue *queue, tfp__chain elements);
+/* The bucket with the oldest element; with a request, of those that can fill it. NULL if none. */
+tfp__bucket *tfp__buckets_oldest(tfp_queue *queue, const tfp_dequeue_request *filling);
+/* Takes as many as the request allows, and at least one. */
+tfp__chain tfp__bucket_take(tfp_queue *queue, tfp__bucket *bucket,
+                            const tfp_dequeue_request *request);
+/* Undoes that, and empties `taken`. */
+void tfp__buckets_put_back(tfp_queue *queue, tfp__chain *taken);
+/* Cuts off the first `count` elements, or all if there are no more; `count` is not 0. */
+tfp__chain tfp__chain_take(tfp__chain *chain, size_t count);
+
+/* ---- queue_padding.c ---- */
+
+int64_t tfp__padded_length(const tfp_queue_shaping *shaping, int64_t length);
+/* Pads the call's elements into columns. The call keeps the elements. */
+tfp_status tfp__call_pad(tfp__call *call, tfp_queue_column *columns);
+void tfp__columns_release(tfp_queue_column *columns, size_t count);
+
 /* ---- queue_elements.c ---- */
+
+tfp_status tfp__call_allocate(tfp__call *call, size_t size, tfp_block **out);
+/* The characters that `size` bytes of tfp_text items point to. */
+size_t tfp__characters_in(const void *items, size_t size);
+/* Copies a text's characters to `place`, points it there, and returns where they end. */
+char *tfp__text_move(tfp_text *text, char *place);
 
 /* Copies the tensors into the call's elements; with `many`, one for each first index. */
 tfp_status tfp__call_pack(tfp__call *call, const tfp_tensor *tensors, bool many);
 /* The same for one small element, with no call; NULL wherever a call would say more. */
 tfp__element *tfp__element_new_small(const tfp_queue *queue, const tfp_tensor *tensors);
-/* Pads the call's elements into columns. The call keeps the elements. */
-tfp_status tfp__call_pad(tfp__call *call, tfp_queue_column *columns);
-void tfp__columns_release(tfp_queue_column *columns, size_t count);
 void tfp__chain_free(tfp__chain *chain);
 
 /* ---- queue_waiting.c ---- */

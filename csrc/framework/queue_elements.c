@@ -1,13 +1,16 @@
-/* A queue's copying: tensors into elements, and elements into padded batches. */
+/* Copying tensors into a queue's elements. */
 #include "queue.h"
 
-static tfp_status call_allocate(tfp__call *call, size_t size, unsigned flags, tfp_block **out) {
+/* A batch of parts this large does not fit a core's cache. */
+enum { LARGE_PART = 256 * 1024 };
+
+tfp_status tfp__call_allocate(tfp__call *call, size_t size, tfp_block **out) {
     call->refused_size = size;
     return tfp_block_new_from(call->queue->options.allocator, size,
-                              flags | call->block_flags | TFP_UNCOUNTED, out);
+                              TFP_ALIGNED | call->block_flags | TFP_UNCOUNTED, out);
 }
 
-static size_t characters_in(const void *items, size_t size) {
+size_t tfp__characters_in(const void *items, size_t size) {
     const tfp_text *texts = items;
     size_t characters = 0;
     for (size_t i = 0; i < size / sizeof *texts; i++)
@@ -15,8 +18,7 @@ static size_t characters_in(const void *items, size_t size) {
     return characters;
 }
 
-/* Copies a text's characters to `place`, points it there, and returns where they end. */
-static char *text_move(tfp_text *text, char *place) {
+char *tfp__text_move(tfp_text *text, char *place) {
     if (text->length)
         memcpy(place, text->data, text->length);
     text->data = place;
@@ -42,12 +44,13 @@ void tfp__chain_free(tfp__chain *chain) {
 
 /* ---- Packing ---- */
 
-static bool tensor_fits(const tfp_tensor *tensor, const tfp_queue_component *component, bool many) {
+static bool tensor_fits(const tfp_queue *queue, const tfp_tensor *tensor,
+                        const tfp_queue_component *component, bool many) {
     if (tensor->rank != component->rank + many)
         return false;
     for (int axis = 0; axis < component->rank; axis++) {
         int64_t size = tensor->dims[axis + many], wanted = component->dims[axis];
-        if (size < 0 || (wanted >= 0 && size != wanted))
+        if (size < 0 || (wanted < 0 ? size > queue->longest_allowed : size != wanted))
             return false;
     }
     return true;
@@ -78,7 +81,7 @@ static inline size_t element_size(const tfp_queue *queue, const tfp_tensor *tens
         tensor_slice slice = slice_of(&tensors[i], component, index);
         end = tfp__add(part_start(end, slice.size), slice.size);
         if (!component->item_size && end <= TFP__MAX_SIZE)
-            end = tfp__add(end, characters_in(slice.items, slice.size));
+            end = tfp__add(end, tfp__characters_in(slice.items, slice.size));
         if (end > TFP__MAX_SIZE)
             break;
     }
@@ -89,6 +92,7 @@ static inline void element_fill(tfp__element *element, const tfp_queue *queue,
                                 const tfp_tensor *tensors, size_t index) {
     char *start = (char *)element, *next_part = (char *)(element + 1);
     char *end = start + queue->header_size;
+    int64_t length = -1;
     for (size_t i = 0; i < queue->options.component_count; i++) {
         const tfp_queue_component *component = &queue->options.components[i];
         tensor_slice slice = slice_of(&tensors[i], component, index);
@@ -96,14 +100,21 @@ static inline void element_fill(tfp__element *element, const tfp_queue *queue,
         next_part += tfp__part_size(component);
         part->data = start + part_start((size_t)(end - start), slice.size);
         part->size = slice.size;
-        for (int axis = 0; axis < component->rank; axis++)
+        int64_t first_varying = -1;
+        for (int axis = component->rank; axis--;) {
             part->dims[axis] = slice.dims[axis];
-        if (slice.size)
+            first_varying = component->dims[axis] < 0 ? slice.dims[axis] : first_varying;
+        }
+        length = first_varying > length ? first_varying : length;
+        if (slice.size >= LARGE_PART)
+            tfp__copy_past_cache(part->data, slice.items, slice.size);
+        else if (slice.size)
             memcpy(part->data, slice.items, slice.size);
         end = part->data + slice.size;
         for (size_t at = 0; !component->item_size && at < slice.size; at += sizeof(tfp_text))
-            end = text_move((void *)(part->data + at), end);
+            end = tfp__text_move((void *)(part->data + at), end);
     }
+    element->length = length < 0 ? 1 : length;
 }
 
 static inline tfp__element *element_in_cell(const tfp_queue *queue, size_t size) {
@@ -127,15 +138,15 @@ static tfp_status element_allocate(tfp__call *call, size_t size, tfp__element **
     if ((*out = element_in_cell(call->queue, size)))
         return TFP_OK;
     tfp_block *block;
-    tfp_status status = call_allocate(call, size, TFP_ALIGNED, &block);
+    tfp_status status = tfp__call_allocate(call, size, &block);
     if (!status)
-        *(*out = tfp_block_data(block)) = (tfp__element){NULL, block};
+        *(*out = tfp_block_data(block)) = (tfp__element){.block = block};
     return status;
 }
 
 tfp__element *tfp__element_new_small(const tfp_queue *queue, const tfp_tensor *tensors) {
     for (size_t i = 0; i < queue->options.component_count; i++) {
-        if (!tensor_fits(&tensors[i], &queue->options.components[i], false))
+        if (!tensor_fits(queue, &tensors[i], &queue->options.components[i], false))
             return NULL;
     }
     tfp__element *element = element_in_cell(queue, element_size(queue, tensors, 0));
@@ -147,7 +158,7 @@ tfp__element *tfp__element_new_small(const tfp_queue *queue, const tfp_tensor *t
 tfp_status tfp__call_pack(tfp__call *call, const tfp_tensor *tensors, bool many) {
     const tfp_queue *queue = call->queue;
     for (size_t i = 0; i < queue->options.component_count; i++) {
-        if (!tensor_fits(&tensors[i], &queue->options.components[i], many) ||
+        if (!tensor_fits(queue, &tensors[i], &queue->options.components[i], many) ||
             (many &&
              (tensors[i].dims[0] != tensors->dims[0] || (uint64_t)tensors->dims[0] > INT32_MAX))) {
             call->wrong_component = i;
@@ -163,180 +174,6 @@ tfp_status tfp__call_pack(tfp__call *call, const tfp_tensor *tensors, bool many)
         }
         element_fill(element, queue, tensors, index);
         tfp__chain_append(&call->elements, (tfp__chain){element, element, 1});
-    }
-    return TFP_OK;
-}
-
-/* ---- Padding ---- */
-
-/* One component of a call's elements. */
-typedef struct {
-    const tfp_queue_component *component;
-    const tfp__chain *elements;
-    size_t offset;                          /* of its part in each element */
-    const int64_t *dims;                    /* of a padded element */
-    size_t strides[TFP_QUEUE_MAX_RANK + 1]; /* the bytes in dims[axis:] */
-    const void *padding;                    /* NULL is zeros */
-} column_plan;
-
-#define EACH_PART(part, plan)                                                                      \
-    for (tfp__element *element = (plan)->elements->first; element; element = element->next)        \
-        for (const tfp__part *part = (void *)((char *)element + (plan)->offset); part; part = NULL)
-
-static inline void pad_gap(const column_plan *plan, char *gap, size_t size) {
-    if (!plan->padding || !size) {
-        memset(gap, 0, size);
-        return;
-    }
-    size_t run = tfp__item_size(plan->component);
-    memcpy(gap, plan->padding, run);
-    for (size_t done = run; done < size; done += run) {
-        if (done <= 4096) /* doubles, for as long as the source stays in the nearest cache */
-            run = done;
-        memcpy(gap + done, gap, run < size - done ? run : size - done);
-    }
-}
-
-/* Writes dims[axis:] once, gaps included, and returns where the source continues. Past
- * `last_padded` the part's sizes are the batch's, so each row there is a single copy. */
-static const char *pad_rows(const column_plan *plan, const tfp__part *part, int axis,
-                            int last_padded, char *target, const char *source) {
-    size_t row = plan->strides[axis + 1], filled = (size_t)part->dims[axis] * row;
-    if (axis == last_padded) {
-        memcpy(target, source, filled);
-        source += filled;
-    } else {
-        for (size_t at = 0; at < filled; at += row)
-            source = pad_rows(plan, part, axis + 1, last_padded, target + at, source);
-    }
-    pad_gap(plan, target + filled, plan->strides[axis] - filled);
-    return source;
-}
-
-static void pad_part(const column_plan *plan, const tfp__part *part, char *target) {
-    int last_padded = plan->component->rank - 1;
-    while (last_padded > 0 && part->dims[last_padded] == plan->dims[last_padded])
-        last_padded--;
-    if (last_padded > 0 && part->size) {
-        pad_rows(plan, part, 0, last_padded, target, part->data);
-    } else {
-        memcpy(target, part->data, part->size);
-        pad_gap(plan, target + part->size, plan->strides[0] - part->size);
-    }
-}
-
-/* Sets the column's shape and size, and the plan's strides. */
-static void column_measure(tfp_queue_column *column, column_plan *plan, bool batched) {
-    const tfp_queue_component *component = plan->component;
-    int64_t *dims = column->dims + batched;
-    column->rank = component->rank + batched;
-    column->dims[0] = (int64_t)plan->elements->count;
-    plan->dims = dims;
-    plan->strides[component->rank] = tfp__item_size(component);
-    for (int axis = component->rank; axis--;) {
-        int64_t largest = component->dims[axis];
-        if (largest < 0) {
-            largest = 0;
-            EACH_PART(part, plan) {
-                largest = part->dims[axis] > largest ? part->dims[axis] : largest;
-            }
-        }
-        dims[axis] = largest;
-        plan->strides[axis] = tfp__multiply(plan->strides[axis + 1], (size_t)largest);
-    }
-    column->size = tfp__multiply(plan->strides[0], plan->elements->count);
-}
-
-static size_t column_characters(const column_plan *plan) {
-    const tfp_text *padding = plan->padding;
-    size_t characters = padding ? padding->length : 0;
-    EACH_PART(part, plan) {
-        characters += characters_in(part->data, part->size);
-    }
-    return characters;
-}
-
-/* Puts the characters behind the items: the padding's once, and then each string's. */
-static void column_move_texts(const tfp_queue_column *column, const tfp_text *padding) {
-    tfp_text *texts = column->data, moved = padding ? *padding : (tfp_text){0};
-    char *place = text_move(&moved, (char *)column->data + column->size);
-    for (size_t i = 0; i < column->size / sizeof *texts; i++) {
-        if (padding && texts[i].data == padding->data)
-            texts[i] = moved;
-        else
-            place = text_move(&texts[i], place);
-    }
-}
-
-static tfp_status column_fill(tfp__call *call, tfp_queue_column *column, const column_plan *plan) {
-    bool has_texts = !plan->component->item_size;
-    if (call->request.kind == TFP_DEQUEUE_ONE && !has_texts && column->size >= TFP__SHARED_PART) {
-        column->block = call->elements.first->block;
-        column->data = ((tfp__part *)(void *)((char *)call->elements.first + plan->offset))->data;
-        return tfp_block_retain(column->block);
-    }
-    size_t size = tfp__add(column->size, has_texts ? column_characters(plan) : 0);
-    tfp_status status = call_allocate(call, size, TFP_ALIGNED, &column->block);
-    if (status)
-        return status;
-    char *target = column->data = tfp_block_data(column->block);
-    if (column->size) {
-        EACH_PART(part, plan) {
-            pad_part(plan, part, target);
-            target += plan->strides[0];
-        }
-    }
-    if (has_texts)
-        column_move_texts(column, plan->padding);
-    return TFP_OK;
-}
-
-static tfp_status column_fill_lengths(tfp__call *call, tfp_queue_column *column,
-                                      const column_plan *plan) {
-    size_t row = (size_t)plan->component->rank * sizeof(int64_t);
-    tfp_status status =
-        call_allocate(call, row * call->elements.count, TFP_ALIGNED, &column->lengths);
-    if (status)
-        return status;
-    char *target = tfp_block_data(column->lengths);
-    EACH_PART(part, plan) {
-        memcpy(target, part->dims, row);
-        target += row;
-    }
-    return TFP_OK;
-}
-
-void tfp__columns_release(tfp_queue_column *columns, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        tfp_block_release(columns[i].block);
-        tfp_block_release(columns[i].lengths);
-        columns[i].block = columns[i].lengths = NULL;
-    }
-}
-
-tfp_status tfp__call_pad(tfp__call *call, tfp_queue_column *columns) {
-    const tfp_queue_options *options = &call->queue->options;
-    column_plan plan;
-    plan.elements = &call->elements;
-    plan.offset = sizeof(tfp__element);
-    for (size_t i = 0; i < options->component_count; i++) {
-        tfp_queue_column *column = &columns[i];
-        plan.component = &options->components[i];
-        plan.padding = plan.component->padding;
-        column->block = column->lengths = NULL;
-        column_measure(column, &plan, call->request.kind != TFP_DEQUEUE_ONE);
-        if (call->longest_copy && column->size > call->longest_copy) {
-            tfp__columns_release(columns, i);
-            return TFP_OVERFLOW;
-        }
-        tfp_status status = column_fill(call, column, &plan);
-        if (!status && call->request.with_lengths)
-            status = column_fill_lengths(call, column, &plan);
-        if (status) {
-            tfp__columns_release(columns, i + 1);
-            return status;
-        }
-        plan.offset += tfp__part_size(plan.component);
     }
     return TFP_OK;
 }

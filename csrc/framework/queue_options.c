@@ -37,6 +37,24 @@ static const char *component_problem(const tfp_queue_component *component) {
     return NULL;
 }
 
+static bool lengths_rise(tfp_lengths lengths) {
+    for (size_t i = 0; i < lengths.count; i++) {
+        if (lengths.values[i] <= (i ? lengths.values[i - 1] : 0))
+            return false;
+    }
+    return true;
+}
+
+static const char *shaping_problem(const tfp_queue_shaping *shaping) {
+    if (!lengths_rise(shaping->pad_to))
+        return "pad_to must be positive lengths, in rising order";
+    if (!lengths_rise(shaping->buckets))
+        return "buckets must be positive lengths, in rising order";
+    if (shaping->pad_to_multiple < 0 || shaping->pad_to_multiple > INT32_MAX)
+        return "pad_to_multiple must be positive, and below 2**31";
+    return NULL;
+}
+
 static const char *options_problem(const tfp_queue_options *options) {
     if (!options->component_count)
         return "a queue needs at least one component";
@@ -47,7 +65,7 @@ static const char *options_problem(const tfp_queue_options *options) {
                "'/'";
     if (options->shared_name.length && *options->shared_name.data == '_')
         return "a shared name may not start with '_'";
-    const char *problem = NULL;
+    const char *problem = shaping_problem(&options->shaping);
     for (size_t i = 0; i < options->component_count && !problem; i++)
         problem = component_problem(&options->components[i]);
     return problem;
@@ -86,6 +104,18 @@ static const char *component_mismatch(const tfp_queue_component *held,
     return NULL;
 }
 
+static bool lengths_differ(tfp_lengths held, tfp_lengths wanted) {
+    return wanted.count && (held.count != wanted.count ||
+                            memcmp(held.values, wanted.values, held.count * sizeof *held.values));
+}
+
+static bool shapings_differ(const tfp_queue_shaping *held, const tfp_queue_shaping *wanted) {
+    return (wanted->pad_left && !held->pad_left) ||
+           (wanted->pad_to_multiple && wanted->pad_to_multiple != held->pad_to_multiple) ||
+           lengths_differ(held->pad_to, wanted->pad_to) ||
+           lengths_differ(held->buckets, wanted->buckets);
+}
+
 static const char *options_mismatch(const tfp_queue_options *held,
                                     const tfp_queue_options *wanted) {
     if (held->capacity != (wanted->capacity < 0 ? -1 : wanted->capacity))
@@ -94,6 +124,8 @@ static const char *options_mismatch(const tfp_queue_options *held,
         return "the queue with this shared name has another number of components";
     if (wanted->allocator && wanted->allocator != held->allocator)
         return "the queue with this shared name has another allocator";
+    if (shapings_differ(&held->shaping, &wanted->shaping))
+        return "the queue with this shared name shapes its batches in another way";
     const char *problem = NULL;
     for (size_t i = 0; i < held->component_count && !problem; i++)
         problem = component_mismatch(&held->components[i], &wanted->components[i]);
@@ -116,6 +148,10 @@ static void *record_put(record_writer *writer, const void *bytes, size_t size) {
     return place;
 }
 
+static void lengths_copy(record_writer *writer, tfp_lengths *lengths) {
+    lengths->values = record_put(writer, lengths->values, lengths->count * sizeof(int64_t));
+}
+
 static tfp_queue_options options_copy(record_writer *writer, tfp_queue_options options) {
     tfp_queue_component *copies = record_put(
         writer, options.components, tfp__multiply(options.component_count, sizeof *copies));
@@ -131,6 +167,8 @@ static tfp_queue_options options_copy(record_writer *writer, tfp_queue_options o
             copies[i] = copy;
     }
     options.components = copies;
+    lengths_copy(writer, &options.shaping.pad_to);
+    lengths_copy(writer, &options.shaping.buckets);
     options.capacity = options.capacity < 0 ? -1 : options.capacity;
     options.container.data = record_put(writer, options.container.data, options.container.length);
     options.shared_name.data =
@@ -139,16 +177,25 @@ static tfp_queue_options options_copy(record_writer *writer, tfp_queue_options o
 }
 
 static tfp_queue *queue_create(const tfp_queue_options *options) {
-    record_writer writer = {NULL, sizeof(tfp_queue)};
+    const tfp_queue_shaping *shaping = &options->shaping;
+    size_t fixed_size = sizeof(tfp_queue) + (shaping->buckets.count + 1) * sizeof(tfp__bucket);
+    record_writer writer = {NULL, fixed_size};
     options_copy(&writer, *options);
     tfp_queue *queue = tfp__record_new(writer.size);
     if (!queue)
         return NULL;
     queue->record_size = writer.size;
-    queue->options = options_copy(&(record_writer){(char *)queue, sizeof *queue}, *options);
+    queue->options = options_copy(&(record_writer){(char *)queue, fixed_size}, *options);
+    queue->buckets = (void *)(queue + 1);
+    queue->longest_allowed = shaping->pad_to.count && !shaping->pad_to_multiple
+                                 ? shaping->pad_to.values[shaping->pad_to.count - 1]
+                                 : INT64_MAX;
     queue->header_size = sizeof(tfp__element);
-    for (size_t i = 0; i < options->component_count; i++)
+    for (size_t i = 0; i < options->component_count; i++) {
         queue->header_size += tfp__part_size(&options->components[i]);
+        for (int axis = 0; axis < options->components[i].rank; axis++)
+            queue->varies |= options->components[i].dims[axis] < 0;
+    }
     queue->references = 1;
     tfp__object_lock_init(&queue->lock, tfp__queue_forget_waiters);
     tfp_allocator_retain(options->allocator);
@@ -250,7 +297,9 @@ void tfp_queue_release(tfp_queue *queue) {
     if (queue->named)
         queue_give_up_name(queue);
     tfp__object_lock_destroy(&queue->lock);
-    tfp__chain_free(&queue->elements);
+    TFP__EACH_BUCKET(bucket, queue) {
+        tfp__chain_free(&bucket->elements);
+    }
     tfp_allocator_release(queue->options.allocator);
     tfp__record_free(queue, queue->record_size);
 }

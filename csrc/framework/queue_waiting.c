@@ -2,6 +2,7 @@
  *
  * Elements stay in the queue until a consumer can have all that it asked for, so a call that gives
  * up has nothing to lose. The first consumer in line only *claims* them, which makes room for more.
+ * It claims in every bucket, or a full queue could have no bucket that is ready.
  * Whoever changes the queue then serves the waiting calls, and wakes only those that have ended. */
 #include "queue.h"
 
@@ -11,8 +12,13 @@ static tfp__call *first_in_line(const tfp__link *line) {
 
 static size_t unclaimed_count(const tfp_queue *queue) {
     const tfp__call *consumer = first_in_line(&queue->consumers);
-    size_t claim = consumer ? consumer->request.count : 0;
-    return queue->elements.count > claim ? queue->elements.count - claim : 0;
+    if (!consumer)
+        return queue->count;
+    size_t claim = consumer->request.count, unclaimed = 0;
+    TFP__EACH_BUCKET(bucket, queue) {
+        unclaimed += bucket->elements.count > claim ? bucket->elements.count - claim : 0;
+    }
+    return unclaimed;
 }
 
 static size_t queue_room(const tfp_queue *queue) {
@@ -22,25 +28,8 @@ static size_t queue_room(const tfp_queue *queue) {
     return size < capacity ? capacity - size : 0;
 }
 
-/* Cuts off the first `count` elements, or all if there are no more; `count` is not 0. */
-static tfp__chain chain_take(tfp__chain *chain, size_t count) {
-    tfp__chain taken = *chain;
-    if (count >= chain->count) {
-        *chain = (tfp__chain){0};
-        return taken;
-    }
-    taken.last = taken.first;
-    for (taken.count = 1; taken.count < count; taken.count++)
-        taken.last = taken.last->next;
-    chain->first = taken.last->next;
-    chain->count -= count;
-    taken.last->next = NULL;
-    return taken;
-}
-
-static int64_t time_after(int64_t duration) {
-    int64_t now = tfp__now();
-    return duration < 0 || duration > TFP__FOREVER - now ? TFP__FOREVER : now + duration;
+static int64_t time_after(int64_t start, int64_t duration) {
+    return duration < 0 || duration > TFP__FOREVER - start ? TFP__FOREVER : start + duration;
 }
 
 static void call_wake(tfp__call *call) {
@@ -56,8 +45,8 @@ static void call_end(tfp__call *call, tfp_status status) {
     call_wake(call);
 }
 
-static void hand_over(tfp__call *consumer) {
-    consumer->elements = chain_take(&consumer->queue->elements, consumer->request.count);
+static void hand_over(tfp__call *consumer, tfp__bucket *bucket) {
+    consumer->elements = tfp__bucket_take(consumer->queue, bucket, &consumer->request);
     call_end(consumer, TFP_OK);
 }
 
@@ -67,7 +56,7 @@ static bool serve_producer(tfp_queue *queue) {
     size_t room = producer ? queue_room(queue) : 0;
     if (!room)
         return false;
-    tfp__chain_append(&queue->elements, chain_take(&producer->elements, room));
+    tfp__buckets_add(queue, tfp__chain_take(&producer->elements, room));
     if (!producer->elements.count)
         call_end(producer, TFP_OK);
     return true;
@@ -78,17 +67,23 @@ static bool serve_consumer(tfp_queue *queue) {
     if (!consumer)
         return false;
     const tfp_dequeue_request *request = &consumer->request;
-    size_t count = queue->elements.count;
+    tfp__bucket *oldest = tfp__buckets_oldest(queue, NULL);
+    tfp__bucket *ready = tfp__buckets_oldest(queue, request);
     bool no_more = queue->closed && tfp__list_empty(&queue->producers);
-    bool batches = count && request->kind == TFP_DEQUEUE_BATCH;
-    if (count >= request->count || (batches && !request->max_wait) ||
-        (no_more && count && request->kind != TFP_DEQUEUE_MANY)) {
-        hand_over(consumer);
+    int64_t due = 0;
+    if (oldest && request->kind == TFP_DEQUEUE_BATCH)
+        due = time_after(oldest->elements.first->arrival, request->max_wait);
+    /* What is overdue goes before what is full, or a busy bucket would starve the others. */
+    if (ready != oldest && ((no_more && !ready && request->kind != TFP_DEQUEUE_MANY) ||
+                            (due && (!request->max_wait || due <= tfp__now()))))
+        ready = oldest;
+    if (ready) {
+        hand_over(consumer, ready);
     } else if (no_more) {
         call_end(consumer, TFP_OUT_OF_RANGE);
     } else {
-        if (batches && !consumer->batch_deadline) {
-            consumer->batch_deadline = time_after(request->max_wait);
+        if (due != consumer->batch_deadline) {
+            consumer->batch_deadline = due;
             call_wake(consumer);
         }
         return false;
@@ -104,7 +99,7 @@ static void serve_and_unlock(tfp_queue *queue) {
 
 static void call_give_up(tfp__call *call) {
     if (call->batch_deadline)
-        hand_over(call);
+        hand_over(call, tfp__buckets_oldest(call->queue, NULL));
     else
         call_end(call, TFP_TIMEOUT);
 }
@@ -115,7 +110,7 @@ bool tfp__queue_offer(tfp_queue *queue, tfp__element *element) {
     tfp__lock(&queue->lock.mutex);
     bool accepted = !queue->closed && queue_room(queue);
     if (accepted)
-        tfp__chain_append(&queue->elements, offered);
+        tfp__buckets_add(queue, offered);
     while (serve_consumer(queue)) {
     }
     tfp__unlock(&queue->lock.mutex);
@@ -130,6 +125,8 @@ tfp_status tfp__call_start(tfp__call *call, int64_t timeout) {
     tfp_queue *queue = call->queue;
     if (call->consumes && call->request.kind == TFP_DEQUEUE_ONE)
         call->request.count = 1;
+    if (call->request.kind == TFP_DEQUEUE_ONE || call->request.kind == TFP_DEQUEUE_MANY)
+        call->request.max_tokens = 0;
     if (!(call->consumes ? call->request.count : call->elements.count))
         return TFP_OK;
     tfp__lock(&queue->lock.mutex);
@@ -143,7 +140,7 @@ tfp_status tfp__call_start(tfp__call *call, int64_t timeout) {
     while (serve_producer(queue) || serve_consumer(queue)) {
     }
     if (call->status == TFP_BUSY && timeout)
-        call->deadline = time_after(timeout);
+        call->deadline = time_after(tfp__now(), timeout);
     else if (call->status == TFP_BUSY)
         call_give_up(call);
     tfp_status status = call->status;
@@ -179,11 +176,8 @@ void tfp__call_cancel(tfp__call *call) {
     tfp__lock(&queue->lock.mutex);
     if (call->status == TFP_BUSY)
         call_end(call, TFP_CLOSED);
-    if (call->consumes) {
-        tfp__chain_append(&call->elements, queue->elements);
-        queue->elements = call->elements;
-        call->elements = (tfp__chain){0};
-    }
+    if (call->consumes)
+        tfp__buckets_put_back(queue, &call->elements);
     serve_and_unlock(queue);
 }
 

@@ -14,6 +14,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 void tfp__lock(tfp__mutex *mutex) {
     pthread_mutex_lock(mutex);
 }
@@ -79,14 +83,18 @@ static void *os_thread_main(void *argument) {
     return NULL;
 }
 
-bool tfp__os_thread_start(tfp__os_thread *thread, void (*run)(void)) {
+static bool start_without_signals(pthread_t *handle, void *(*run)(void *), void *argument) {
     sigset_t all, previous;
     sigfillset(&all);
-    thread->run = run;
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(&thread->handle, NULL, os_thread_main, thread);
+    int error = pthread_create(handle, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return error == 0;
+}
+
+bool tfp__os_thread_start(tfp__os_thread *thread, void (*run)(void)) {
+    thread->run = run;
+    return start_without_signals(&thread->handle, os_thread_main, thread);
 }
 
 void tfp__os_thread_join(tfp__os_thread *thread) {
@@ -98,6 +106,31 @@ void tfp__os_thread_join(tfp__os_thread *thread) {
     int64_t deadline = tfp__now() + TFP__SECOND / 10;
     while (syscall(SYS_tgkill, getpid(), thread->kernel_id, 0) == 0 && tfp__now() < deadline)
         sched_yield();
+}
+
+void tfp__run_on_two_threads(void *(*run)(void *), void *job) {
+    pthread_t helper;
+    int cancellation = cancellation_off();
+    bool has_helper = start_without_signals(&helper, run, job);
+    run(job);
+    if (has_helper)
+        pthread_join(helper, NULL);
+    cancellation_restore(cancellation);
+}
+
+void tfp__copy_past_cache(char *target, const char *source, size_t size) {
+    size_t done = 0;
+#ifdef __SSE2__
+    done = -(uintptr_t)target % 64 < size ? -(uintptr_t)target % 64 : size;
+    memcpy(target, source, done);
+    for (; size - done >= 64; done += 64) {
+        __builtin_prefetch((const void *)((uintptr_t)source + done + 2048), 0, 2);
+        for (size_t at = done; at < done + 64; at += 16)
+            _mm_stream_si128((void *)(target + at), _mm_loadu_si128((const void *)(source + at)));
+    }
+    _mm_sfence();
+#endif
+    memcpy(target + done, source + done, size - done);
 }
 
 static pthread_key_t thread_exit_key;

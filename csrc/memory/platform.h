@@ -43,6 +43,13 @@ bool tfp__os_thread_start(tfp__os_thread *thread, void (*run)(void));
 /* Returns only when the kernel no longer lists the thread. */
 void tfp__os_thread_join(tfp__os_thread *thread);
 
+/* Runs `run(job)` here and, if one can start, also on a thread that lasts for this call. */
+void tfp__run_on_two_threads(void *(*run)(void *), void *job);
+
+/* As memcpy, for bytes that will have left the cache before they are read. It does not fetch the
+ * target first, which saves a third of the traffic. */
+void tfp__copy_past_cache(char *target, const char *source, size_t size);
+
 /* One per-thread exit handler for the whole runtime. */
 bool tfp__thread_exit_install(void (*on_exit)(void *value));
 bool tfp__thread_exit_arm(void *value);

@@ -62,7 +62,10 @@ def call_carelessly(function, values, most=2):
     for count in range(required, positional + 1):
         for last in itertools.product(values, repeat=min(count, most)):
             try:
-                function(*[1] * (count - len(last)), *last)
+                result = function(*[1] * (count - len(last)), *last)
+                if inspect.iscoroutine(result):
+                    with pytest.raises(StopIteration):
+                        result.send(None)
             except tfptr.Error:
                 refusals += 1
     return refusals

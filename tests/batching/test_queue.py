@@ -90,6 +90,7 @@ def test_byte_strings(given, returned):
         ("i4", np.array([1, 2], ">i4"), [1, 2]),
         (">i4", np.array([1, 2], "u2"), [1, 2]),
         ("i8", np.array([1], np.longlong), [1]),
+        ("i4", np.array([1, -(2**31)], "i8"), [1, -(2**31)]),
         ("i4", (True, np.int64(2)), [1, 2]),
         ("?", [], []),
         ("u1", b"ab", [97, 98]),
@@ -118,7 +119,8 @@ def test_an_element_is_a_copy():
 @pytest.mark.parametrize(
     ("dtype", "value"),
     [
-        ("i4", np.array([1], "i8")),
+        ("i4", np.array([2**31], "i8")),
+        ("u8", np.array([-1], "i8")),
         ("f4", np.array([1], "f8")),
         ("f8", np.array([2**53 + 1])),
         ("f8", [2**70 + 1]),

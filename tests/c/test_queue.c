@@ -25,7 +25,8 @@ static tfp_status put(int value, int64_t length, int64_t timeout) {
 
 static tfp_status take(tfp_dequeue_kind kind, size_t count, int64_t timeout,
                        tfp_queue_column *columns) {
-    tfp_dequeue_request request = {kind, count, 2 * MILLISECOND, true};
+    tfp_dequeue_request request = {
+        .kind = kind, .count = count, .max_wait = 2 * MILLISECOND, .with_lengths = true};
     return tfp_queue_dequeue(queue, &request, timeout, columns);
 }
 
@@ -158,7 +159,7 @@ static bool is_refused(tfp_queue_options options, const char *reason) {
 
 TEST(a_name_is_one_queue_while_it_lives) {
     tfp_queue_component component = rows, both[] = {rows, rows};
-    tfp_queue_options options = {&component, 1, -1, TEXT("a-b/c.d"), TEXT("q"), NULL}, other;
+    tfp_queue_options options = {&component, 1, -1, TEXT("a-b/c.d"), TEXT("q"), NULL, {0}}, other;
     tfp_queue *joined;
     CHECK_OK(tfp_queue_new(&options, &queue, NULL));
     CHECK_OK(put(1, 1, 0));
@@ -195,7 +196,7 @@ TEST(a_name_is_one_queue_while_it_lives) {
 }
 
 static void *join_and_leave(void *index) {
-    tfp_queue_options options = {&rows, 1, -1, {0}, TEXT("busy"), NULL};
+    tfp_queue_options options = {&rows, 1, -1, {0}, TEXT("busy"), NULL, {0}};
     for (int i = 0; i < 1000; i++) {
         tfp_queue *first, *second;
         CHECK(!tfp_queue_new(&options, &first, NULL) && !tfp_queue_new(&options, &second, NULL));
@@ -217,7 +218,7 @@ TEST(each_allocation_failure_changes_nothing) {
     for (int round = 0; round < 4; round++) {
         tfp_queue_component components[] = {rows, rows};
         tfp_allocator *allocator = round % 2 ? tfp_tracker_allocator(tracker) : NULL;
-        tfp_queue_options options = {components, 2, -1, {0}, TEXT("q"), allocator};
+        tfp_queue_options options = {components, 2, -1, {0}, TEXT("q"), allocator, {0}};
         queue = NULL;
         CHECK_EACH_FAILURE(tfp_queue_new(&options, &queue, NULL), !queue);
         int64_t dims[] = {3, round < 2 ? 10 : 10000};

@@ -5,9 +5,11 @@ A dequeue goes through `Call`, so that no signal handler runs between its end an
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from tfptr.batching.arguments import as_batch_size, as_nanoseconds
+from tfptr.batching.arguments import as_batch_size, as_positive, as_timeout
+from tfptr.batching.awaiting import complete
 from tfptr.batching.errors import CancelledError, DeadlineExceededError, OutOfRangeError
 from tfptr.batching.transfer import QueueBase
 from tfptr.core import Call
@@ -17,7 +19,7 @@ from tfptr.framework import compatible, describe
 from tfptr.runtime import as_flag, ffi, lib, wrong_type
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
     from typing import SupportsIndex
 
     from typing_extensions import Self
@@ -27,17 +29,21 @@ _UP_TO, _BATCH = lib.TFP_DEQUEUE_UP_TO, lib.TFP_DEQUEUE_BATCH
 
 
 class PaddingFIFOQueue(QueueBase):
-    """A bounded, blocking queue for many threads, which pads variable-length arrays into batches.
+    """A bounded, blocking queue for threads and asyncio, which pads arrays into batches.
 
-        queue = PaddingFIFOQueue([np.int32], PaddingFIFOQueue.Shapes([[-1]]).Capacity(256))
+        queue = PaddingFIFOQueue([np.int32], shapes=[[None]], capacity=256)
 
-    `component_types` has a dtype for each array of an element, and `attrs` a shape for each. One
-    component is given and returned bare, several as a tuple. `padding_values` is one value, or one
-    for each component. `allocator` supplies the memory of elements and batches.
+    `component_types` has a dtype for each array of an element, and `shapes` or `attrs` a shape for
+    each. One component is given and returned bare, several as a tuple, and named ones as a dict.
+    `padding_values` is one value, or one for each component. `allocator` supplies the memory.
+
+    A dimension that varies is padded on `pad_side`, to the smallest of `pad_to` that fits or else
+    to a multiple of `pad_to_multiple`. With `buckets`, a batch has only elements whose lengths lie
+    between the same two bounds.
 
     Times are in seconds; a `timeout` of None has no end. Waiting drops the GIL and answers Ctrl-C.
-    Neither a timeout nor an interrupt loses an element. `with_lengths=True` returns a pair: the
-    result, and for each component an int64 array of the elements' shapes before padding.
+    No timeout, interrupt or cancellation loses an element. After a dequeue's result, `with_lengths`
+    adds the elements' true shapes, and `with_mask` bool arrays that are false at the padding.
     """
 
     __slots__ = ("__weakref__",)
@@ -47,15 +53,31 @@ class PaddingFIFOQueue(QueueBase):
     def __init__(
         self,
         component_types: Any,
-        attrs: Attrs,
+        attrs: Attrs | None = None,
         *,
+        shapes: Any = None,
+        capacity: int | None = None,
+        container: str | bytes | None = None,
+        shared_name: str | bytes | None = None,
+        names: Sequence[str] | None = None,
         padding_values: Any = None,
+        pad_side: Literal["left", "right"] = "right",
+        pad_to: Iterable[int] | None = None,
+        pad_to_multiple: int | None = None,
+        buckets: Iterable[int] | None = None,
         allocator: object = None,
     ) -> None:
-        from tfptr.batching.opening import components_for, open_queue  # they import NumPy
+        from tfptr.batching import opening  # it imports NumPy
 
-        components = components_for(component_types)
-        self._open(open_queue(components, attrs, padding_values, allocator), tuple(components))
+        components, labels = opening.components_for(component_types, names)
+        attributes = opening.attributes_for(
+            attrs, labels, shapes, Capacity=capacity, Container=container, SharedName=shared_name
+        )
+        shaping = opening.shaping_for(pad_side, pad_to, pad_to_multiple, buckets)
+        queue = opening.open_queue(
+            components, labels, attributes, shaping, padding_values, allocator
+        )
+        self._open(queue, components, labels)
 
     # ---- Attributes ----
 
@@ -84,6 +106,11 @@ class PaddingFIFOQueue(QueueBase):
             return defaults.SharedName(name)
 
     @property
+    def names(self) -> list[str] | None:
+        """Each component's name; None if they go by position."""
+        return None if self._names is None else list(self._names)
+
+    @property
     def dtypes(self) -> list[Any]:
         """Each component's NumPy dtype."""
         return [component.dtype for component in self._components]
@@ -104,9 +131,24 @@ class PaddingFIFOQueue(QueueBase):
         """
         return Call(self._enqueue, vals, timeout, True).result  # type: ignore[no-any-return]
 
+    async def aenqueue(self, vals: Any, timeout: float | None = None) -> None:
+        """`enqueue`, for asyncio."""
+        if transfer := self._start_enqueue(vals, timeout, False):
+            await complete(transfer)
+
+    async def aenqueue_many(self, vals: Any, timeout: float | None = None) -> None:
+        """`enqueue_many`, for asyncio."""
+        await complete(self._start_enqueue(vals, timeout, True))
+
     def _values_of(self, element: Any) -> tuple[Any, ...]:
-        """For an element of several components that is not a plain tuple of as many."""
-        count = len(self._components)
+        """For an element that is not a plain tuple or dict with a value for each component."""
+        count, names = len(self._components), self.names
+        if names and isinstance(element, Mapping):
+            if element.keys() != {*names}:
+                raise ArgumentError(f"the queue has the components {names}, not {[*element]}")
+            return tuple(element[name] for name in names)
+        if names and not isinstance(element, tuple):
+            raise wrong_type("the element", f"a dict of {names}", element)
         if not isinstance(element, (tuple, list)):
             raise wrong_type("the element", f"a tuple of {count} components", element)
         if len(element) != count:
@@ -115,10 +157,17 @@ class PaddingFIFOQueue(QueueBase):
 
     def _shape_error(self, shapes: list[tuple[int, ...]], index: int, many: bool) -> ArgumentError:
         given, wanted = shapes[index], (-1,) * many + self.shapes[index]
+        shaping = lib.tfp_queue_describe(self._native()).shaping
+        is_limited = shaping.pad_to.count and not shaping.pad_to_multiple
+        limit = is_limited and shaping.pad_to.values[shaping.pad_to.count - 1]
         if not compatible(given, wanted):
             problem = f"has shape {describe(given)}, but the queue takes {describe(wanted)}"
+        elif limit and any(
+            size > limit for size, it in zip(given[many:], wanted[many:], strict=True) if it < 0
+        ):
+            problem = f"has shape {describe(given)}, but pad_to goes up to {limit}"
         elif index:
-            problem = f"has {given[0]} elements, but component 0 has {shapes[0][0]}"
+            problem = f"has {given[0]} elements, but {self._components[0].name} has {shapes[0][0]}"
         else:
             problem = f"has {given[0]} elements, but one call takes fewer than 2**31"
         return ArgumentError(f"{self._components[index].name} {problem}")
@@ -133,24 +182,43 @@ class PaddingFIFOQueue(QueueBase):
 
     # ---- Dequeueing ----
 
-    def dequeue(self, timeout: float | None = None, with_lengths: bool = False) -> Any:
-        """One element, unpadded. Raises OutOfRangeError once the queue is closed and empty."""
-        return Call(self._dequeue, _ONE, 1, 0, timeout, with_lengths).result
+    def dequeue(
+        self, timeout: float | None = None, with_lengths: bool = False, *, with_mask: bool = False
+    ) -> Any:
+        """The oldest element, unpadded. Raises OutOfRangeError if it is closed and empty."""
+        request = (_ONE, 1, 0, timeout, with_lengths, with_mask, None)
+        return Call(self._dequeue, request).result
 
     def dequeue_many(
-        self, n: SupportsIndex, timeout: float | None = None, with_lengths: bool = False
+        self,
+        n: SupportsIndex,
+        timeout: float | None = None,
+        with_lengths: bool = False,
+        *,
+        with_mask: bool = False,
     ) -> Any:
-        """A batch of exactly `n` elements, each dimension padded at its end to the largest size.
+        """A padded batch of exactly `n` elements.
 
         Raises OutOfRangeError, and takes none, if the queue is closed with fewer.
         """
-        return Call(self._dequeue, _MANY, n, 0, timeout, with_lengths).result
+        request = (_MANY, n, 0, timeout, with_lengths, with_mask, None)
+        return Call(self._dequeue, request).result
 
     def dequeue_up_to(
-        self, n: SupportsIndex, timeout: float | None = None, with_lengths: bool = False
+        self,
+        n: SupportsIndex,
+        timeout: float | None = None,
+        with_lengths: bool = False,
+        *,
+        with_mask: bool = False,
+        max_tokens: int | None = None,
     ) -> Any:
-        """As `dequeue_many`, but a closed queue gives what it has left, if it has any."""
-        return Call(self._dequeue, _UP_TO, n, 0, timeout, with_lengths).result
+        """As `dequeue_many`, but a closed queue gives what it has left, if it has any.
+
+        The batch ends before its elements times their padded length would pass `max_tokens`.
+        """
+        request = (_UP_TO, n, 0, timeout, with_lengths, with_mask, max_tokens)
+        return Call(self._dequeue, request).result
 
     def dequeue_batch(
         self,
@@ -158,12 +226,16 @@ class PaddingFIFOQueue(QueueBase):
         max_wait: float | None,
         timeout: float | None = None,
         with_lengths: bool = False,
+        *,
+        with_mask: bool = False,
+        max_tokens: int | None = None,
     ) -> Any:
-        """Waits for one element, then at most `max_wait` seconds for up to `max_size` in all.
+        """As `dequeue_up_to`, but gives what there is once an element has waited for `max_wait`.
 
         The batch is never empty, and `timeout` raises only if there is still no element.
         """
-        return Call(self._dequeue, _BATCH, max_size, max_wait, timeout, with_lengths).result
+        request = (_BATCH, max_size, max_wait, timeout, with_lengths, with_mask, max_tokens)
+        return Call(self._dequeue, request).result
 
     def batches(
         self,
@@ -171,15 +243,73 @@ class PaddingFIFOQueue(QueueBase):
         *,
         timeout: float | None = None,
         with_lengths: bool = False,
+        with_mask: bool = False,
         max_wait: float | None = None,
+        max_tokens: int | None = None,
     ) -> Iterator[Any]:
         """Batches of `n`, until the queue is closed and empty; the last may be short, and so may
-        any if `max_wait` is given. After `close(error=e)` it ends in an OutOfRangeError caused by
-        `e`. It can be resumed after a timeout or an interrupt."""
-        as_nanoseconds(timeout)
-        as_nanoseconds(max_wait, "max_wait")
-        size = as_batch_size(n, 1)
-        return _Batches(Call(self._dequeue, _BATCH, size, max_wait, timeout, with_lengths))
+        any with `max_wait` or `max_tokens`. After `close(error=e)` it ends in an OutOfRangeError
+        caused by `e`. It can be resumed after a timeout or an interrupt."""
+        return _Batches(self, n, max_wait, timeout, with_lengths, with_mask, max_tokens)
+
+    async def adequeue(
+        self, timeout: float | None = None, with_lengths: bool = False, *, with_mask: bool = False
+    ) -> Any:
+        """`dequeue`, for asyncio."""
+        request = (_ONE, 1, 0, timeout, with_lengths, with_mask, None)
+        return await complete(self._start_dequeue(request))
+
+    async def adequeue_many(
+        self,
+        n: SupportsIndex,
+        timeout: float | None = None,
+        with_lengths: bool = False,
+        *,
+        with_mask: bool = False,
+    ) -> Any:
+        """`dequeue_many`, for asyncio."""
+        request = (_MANY, n, 0, timeout, with_lengths, with_mask, None)
+        return await complete(self._start_dequeue(request))
+
+    async def adequeue_up_to(
+        self,
+        n: SupportsIndex,
+        timeout: float | None = None,
+        with_lengths: bool = False,
+        *,
+        with_mask: bool = False,
+        max_tokens: int | None = None,
+    ) -> Any:
+        """`dequeue_up_to`, for asyncio."""
+        request = (_UP_TO, n, 0, timeout, with_lengths, with_mask, max_tokens)
+        return await complete(self._start_dequeue(request))
+
+    async def adequeue_batch(
+        self,
+        max_size: SupportsIndex,
+        max_wait: float | None,
+        timeout: float | None = None,
+        with_lengths: bool = False,
+        *,
+        with_mask: bool = False,
+        max_tokens: int | None = None,
+    ) -> Any:
+        """`dequeue_batch`, for asyncio."""
+        request = (_BATCH, max_size, max_wait, timeout, with_lengths, with_mask, max_tokens)
+        return await complete(self._start_dequeue(request))
+
+    def abatches(
+        self,
+        n: SupportsIndex,
+        *,
+        timeout: float | None = None,
+        with_lengths: bool = False,
+        with_mask: bool = False,
+        max_wait: float | None = None,
+        max_tokens: int | None = None,
+    ) -> AsyncIterator[Any]:
+        """`batches`, for `async for`."""
+        return _Batches(self, n, max_wait, timeout, with_lengths, with_mask, max_tokens)
 
     def _dequeue_error(self, status: int, needed: int) -> Error:
         if status == lib.TFP_TIMEOUT:
@@ -239,16 +369,39 @@ class PaddingFIFOQueue(QueueBase):
 class _Batches:
     """Not a generator, which an exception would end for good."""
 
-    def __init__(self, dequeue: Call) -> None:
-        self._dequeue = dequeue
+    def __init__(
+        self,
+        queue: PaddingFIFOQueue,
+        size: Any,
+        max_wait: Any,
+        timeout: Any,
+        with_lengths: Any,
+        with_mask: Any,
+        max_tokens: Any,
+    ) -> None:
+        times = as_timeout(max_wait, "max_wait"), as_timeout(timeout)
+        flags = as_flag(with_lengths, "with_lengths"), as_flag(with_mask, "with_mask")
+        tokens = None if max_tokens is None else as_positive(max_tokens, "max_tokens")
+        self._queue, self._request = queue, (_BATCH, as_batch_size(size), *times, *flags, tokens)
 
     def __iter__(self) -> Self:
         return self
 
+    def __aiter__(self) -> Self:
+        return self
+
     def __next__(self) -> Any:
         try:
-            return self._dequeue.result
+            return Call(self._queue._dequeue, self._request).result
         except OutOfRangeError as end:
             if end.__cause__ is None:
                 raise StopIteration from None
+            raise
+
+    async def __anext__(self) -> Any:
+        try:
+            return await complete(self._queue._start_dequeue(self._request))
+        except OutOfRangeError as end:
+            if end.__cause__ is None:
+                raise StopAsyncIteration from None
             raise

@@ -35,6 +35,7 @@ class Value:
 
     buffer: cython.Py_buffer
     number: i64  # a scalar's bytes, or a list's length
+    text: cython.longlong[2]  # a tfp_text
     kept: Any
     previous: Value | None  # of the same element
 
@@ -50,6 +51,7 @@ class Reader:
     dtype = cython.declare(Dynamic, visibility="readonly")
     stored = cython.declare(Dynamic, visibility="readonly")
     is_plain: cython.bint  # C's items are the user's
+    takes_bytes: cython.bint  # any at all
     dtype_class: Any  # if its dtypes differ only in byte order
     scalar_class: Any
     number_class: Any  # Python's int, float or bool, if `store` can write it
@@ -62,9 +64,11 @@ class Reader:
         if ndarray is None:
             ndarray = import_module("numpy").ndarray
         self.dtype, self.stored, self.size = dtype, stored, stored.itemsize
-        self.is_plain = dtype is stored
+        self.is_plain, self.takes_bytes = dtype is stored, dtype.kind == "O"
+        if dtype.kind not in "SO":
+            self.dtype_class = type(dtype)
         if dtype.kind in "biufc":
-            self.dtype_class, self.scalar_class = type(dtype), dtype.type
+            self.scalar_class = dtype.type
         if dtype.kind in "biu":
             count = 1 << 8 * dtype.itemsize
             least = -count // 2 if dtype.kind == "i" else 0
@@ -124,7 +128,9 @@ def read_buffer(source: Any, value: Value, tensor: cython.pointer[Tensor]) -> cy
     buffer: cython.pointer[cython.Py_buffer] = cython.address(value.buffer)
     PyObject_GetBuffer(source, buffer, PyBUF_STRIDES)
     tensor.data, tensor.rank, tensor.dims = buffer.buf, buffer.ndim, buffer.shape
-    if PyBuffer_IsContiguous(buffer, b"C"):
+    if (buffer.ndim == 1 and buffer.strides[0] == buffer.itemsize) or PyBuffer_IsContiguous(
+        buffer, b"C"
+    ):
         return True
     PyBuffer_Release(buffer)
     return False
@@ -149,6 +155,11 @@ def read(
         if read_list(reader, given if type(given) is list else list(given), value, tensor):
             return value
     elif type(given) is reader.scalar_class and read_buffer(given, value, tensor):
+        return value
+    elif type(given) is bytes and reader.takes_bytes:
+        value.kept = given
+        value.text[0], value.text[1] = len(given), cython.cast(i64, cython.cast(Bytes, given))
+        tensor.data, tensor.rank = value.text, 0
         return value
     value.kept = []
     if not read_buffer(reader.convert(given, value.kept), value, tensor):

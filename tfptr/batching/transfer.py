@@ -7,17 +7,18 @@ from a call of interpreted code, and a `Transfer` is then undone.
 from __future__ import annotations
 
 from functools import partial
+from math import prod
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 import cython
 from cython.cimports.cpython.buffer import PyBuffer_FillInfo
 
-from tfptr.batching.arguments import NO_END, as_batch_size, as_nanoseconds
+from tfptr.batching.arguments import NO_END, as_batch_size, as_nanoseconds, as_positive
 from tfptr.batching.traced import traced_buffer
 from tfptr.batching.waiting import wait
 from tfptr.core import is_tracing
-from tfptr.core.c_api import Bytes, Dynamic, i64
+from tfptr.core.c_api import Bytes, Dynamic, call_one, i64
 from tfptr.errors import ArgumentError, NullPointerError
 from tfptr.runtime import as_flag, ffi, lib, reclaim, refusal, wrong_type
 
@@ -27,7 +28,14 @@ if TYPE_CHECKING:
 
 # tfp_queue_column, which is also read without cffi.
 Column = cython.struct(
-    block=i64, data=i64, size=i64, lengths=i64, rank=cython.int, dims=cython.longlong[64]
+    block=i64,
+    data=i64,
+    size=i64,
+    lengths=i64,
+    rank=cython.int,
+    dims=cython.longlong[64],
+    mask=i64,
+    mask_rank=cython.int,
 )
 if cython.sizeof(Column) != ffi.sizeof("tfp_queue_column"):
     raise ImportError("tfptr's extensions were built from different sources")
@@ -67,7 +75,7 @@ class Result:
 
     def __dealloc__(self) -> None:
         if self.block is not None:
-            c_release(self.block)
+            call_one(c_release, self.block)
 
 
 @cython.cfunc
@@ -76,7 +84,7 @@ def take_array(block: cython.pointer[i64], data: i64, size: i64, shape: Any, dty
     result: Result = Result.__new__(Result)
     result.block = block[0]
     block[0] = 0
-    start = c_open(result.block)
+    start = call_one(c_open, result.block)
     result.data, result.size = data or start, size
     return ndarray(shape, dtype, traced_buffer(result) if is_tracing() else result)
 
@@ -129,16 +137,17 @@ class QueueBase:
 
     _shared = cython.declare(Shared, visibility="readonly")
     _components = cython.declare(tuple, visibility="readonly")
+    _names = cython.declare(tuple, visibility="readonly")  # None if they go by position
 
     if TYPE_CHECKING:
 
         def _values_of(self, element: Any) -> tuple[Any, ...]: ...
         def _shape_error(self, shapes: Any, index: int, many: bool) -> Exception: ...
 
-    def _open(self, resource: Any, components: tuple[Any, ...]) -> None:
+    def _open(self, resource: Any, components: tuple[Any, ...], names: Any) -> None:
         if self._components is not None:
             raise ArgumentError("this queue is already open")
-        self._components = components
+        self._components, self._names = components, names
         self._shared = shared_for(resource)
 
     def _native(self) -> Any:
@@ -153,8 +162,18 @@ class QueueBase:
     def _enqueue(self, vals: Any, timeout: Any, many: cython.bint) -> None:
         complete(start_enqueue(self, vals, timeout, many))
 
-    def _dequeue(self, kind: Any, count: Any, max_wait: Any, timeout: Any, lengths: Any) -> Any:
-        return complete(start_dequeue(self, kind, count, max_wait, timeout, lengths))
+    def _dequeue(self, request: tuple[Any, ...]) -> Any:
+        return complete(start_dequeue(self, request))
+
+    def _start_enqueue(self, vals: Any, timeout: Any, many: cython.bint) -> Any:
+        return start_enqueue(self, vals, timeout, many)
+
+    def _start_dequeue(self, request: tuple[Any, ...]) -> Any:
+        return start_dequeue(self, request)
+
+    def _abandon(self, reference: Any = None) -> None:
+        """Closes it. As a weak reference's callback, this cannot swallow an interrupt."""
+        self._close(False, None)
 
     def _close(self, cancel: cython.bint, error: Any) -> Any:
         """Whether the queue was open."""
@@ -232,7 +251,7 @@ class Transfer:
 @cython.cfunc
 def new_transfer(queue: QueueBase) -> Transfer:
     transfer: Transfer = Transfer.__new__(Transfer)
-    transfer.queue, transfer.call = queue, c_new(shared_of(queue).address) or None
+    transfer.queue, transfer.call = queue, call_one(c_new, shared_of(queue).address) or None
     if transfer.call is None:
         raise refusal(lib.TFP_NO_MEMORY, 0)
     return transfer
@@ -269,6 +288,19 @@ def allocating(step: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 @cython.cfunc
+@cython.inline
+def values_of(queue: QueueBase, element: Any) -> tuple[Any, ...]:
+    if type(element) is tuple and len(element) == len(queue._components):
+        return element
+    if type(element) is dict and queue._names is not None and len(element) == len(queue._names):
+        try:
+            return tuple([element[name] for name in queue._names])
+        except KeyError:
+            pass
+    return queue._values_of(element)
+
+
+@cython.cfunc
 def start_enqueue(queue: QueueBase, vals: Any, timeout: Any, many: cython.bint) -> Transfer | None:
     """None if the one element is already in."""
     patience = NO_END if timeout is None else as_nanoseconds(timeout)
@@ -283,16 +315,14 @@ def start_enqueue(queue: QueueBase, vals: Any, timeout: Any, many: cython.bint) 
     tensors = cython.cast(cython.pointer[Tensor], offer + 1)
 
     values: Value | None = None
-    if count == 1:
+    if count == 1 and queue._names is None:
         values = read(queue._components[0], vals, tensors, None)
     else:
-        given: tuple[Any, ...] = (
-            vals if type(vals) is tuple and len(vals) == count else queue._values_of(vals)
-        )
+        given = values_of(queue, vals)
         for index in range(count):
             values = read(queue._components[index], given[index], tensors + index, values)
     address: Dynamic = cython.cast(i64, offer)
-    if not many and c_offer(address):
+    if not many and call_one(c_offer, address):
         return None
 
     transfer = new_transfer(queue)
@@ -311,18 +341,22 @@ def start_enqueue(queue: QueueBase, vals: Any, timeout: Any, many: cython.bint) 
 
 
 @cython.cfunc
-def start_dequeue(
-    queue: QueueBase, kind: cython.int, count: Any, max_wait: Any, timeout: Any, lengths: Any
-) -> Transfer:
+def start_dequeue(queue: QueueBase, request: tuple[Any, ...]) -> Transfer:
+    kind: cython.int
+    kind, count, max_wait, timeout, lengths, mask, tokens = request
     if type(count) is not int or not 0 < count < 1 << 30:
-        count = as_batch_size(count, kind == BATCH)
+        count = as_batch_size(count, kind != BATCH)
     max_wait = as_nanoseconds(max_wait, "max_wait") if kind == BATCH else 0
     timeout = NO_END if timeout is None else as_nanoseconds(timeout)
     lengths = lengths is not False and as_flag(lengths, "with_lengths")
+    mask = mask is not False and as_flag(mask, "with_mask")
+    tokens = 0 if tokens is None else as_positive(tokens, "max_tokens")
     transfer = new_transfer(queue)
     transfer.consumes, transfer.is_batch = True, kind != 0
     transfer.count = 1 if kind == BATCH else count
-    transfer.status = c_dequeue(transfer.call, kind, count, max_wait, lengths, timeout)
+    transfer.status = c_dequeue(
+        transfer.call, kind, count, max_wait, tokens, lengths, mask, timeout
+    )
     return transfer
 
 
@@ -331,7 +365,7 @@ def read_columns(transfer: Transfer) -> Any:
     allocating(c_pad, (transfer.call,))
     queue: QueueBase = transfer.queue
     column = cython.cast(cython.pointer[Column], cython.cast(i64, transfer.call))
-    arrays, lengths = [], []
+    arrays, lengths, masks = [], [], []
     reader: Reader
     for reader in queue._components:
         shape = shape_at(column.dims, column.rank)
@@ -341,12 +375,22 @@ def read_columns(transfer: Transfer) -> Any:
         if not reader.is_plain:
             items = reader.result(items, lib.tfp_queue_describe(queue._shared.native).allocator)
         arrays.append(items)
+        if column.mask:
+            outline = shape[: column.mask_rank]
+            masks.append(take_array(cython.address(column.mask), 0, prod(outline), outline, "?"))
         if column.lengths:
             rank: i64 = column.rank - transfer.is_batch
             size: i64 = 8 * rank * (column.dims[0] if transfer.is_batch else 1)
             shape = (*shape[: transfer.is_batch], rank)
             lengths.append(take_array(cython.address(column.lengths), 0, size, shape, "i8"))
         column += 1
-    if len(arrays) == 1:
-        return (arrays[0], lengths[0]) if lengths else arrays[0]
-    return (tuple(arrays), tuple(lengths)) if lengths else tuple(arrays)
+    if not lengths and not masks:
+        return as_element(queue, arrays)
+    return tuple([as_element(queue, each) for each in (arrays, lengths, masks) if each])
+
+
+@cython.cfunc
+def as_element(queue: QueueBase, arrays: list[Any]) -> Any:
+    if queue._names is not None:
+        return {queue._names[index]: arrays[index] for index in range(len(arrays))}
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)

@@ -5,14 +5,16 @@ This module imports NumPy, so it is imported only when the first queue is made.
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfptr.batching.conversion import cast_numbers
 from tfptr.batching.transfer import Reader
 from tfptr.core import Memory, Resource, new_view, obtain
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError, RangeError
-from tfptr.runtime import address_of, encode_text, ffi, is_integer, lib, wrong_type
+from tfptr.runtime import address_of, encode_text, ffi, lib
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -20,18 +22,14 @@ if TYPE_CHECKING:
     Array = NDArray[Any]
 
 _TEXT = np.dtype([("length", np.uintp), ("data", np.uintp)])  # tfp_text
-_PYTHON_VALUES = (int, float, bool, complex)
-
-# By the kind of a component, the kinds of Python number that may stand for its values.
-_ACCEPTED_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 
 
 class Component(Reader):
     """Converts whatever its `Reader` cannot read as it is."""
 
-    def __init__(self, index: int, dtype: np.dtype[Any], stored: Any = None) -> None:
+    def __init__(self, name: str, dtype: np.dtype[Any], stored: Any = None) -> None:
         super().__init__(dtype, dtype if stored is None else stored)
-        self.name = f"component {index}"
+        self.name = name
         self.item_size = dtype.itemsize if stored is None else 0
 
     def convert(self, value: Any, kept: list[object]) -> Array:
@@ -47,64 +45,11 @@ class Component(Reader):
 
 
 class Numbers(Component):
-    """Arrays and NumPy scalars are judged by their dtype, and Python's numbers by their values."""
-
     def _convert(self, value: Any, kept: list[object]) -> Array:
-        if type(value) in _PYTHON_VALUES or isinstance(value, (list, tuple, range)):
-            return self._from_python(value)
         array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
-        if array.dtype.kind == "O" and not isinstance(value, np.ndarray):
-            raise wrong_type("the value", f"an array or a list of {self.dtype}", value)
-        if not np.can_cast(array.dtype, self.dtype, "safe"):
-            raise MismatchError(f"cannot safely cast {array.dtype} to {self.dtype}")
-        return self._cast(array)
-
-    def _from_integers(self, value: Any) -> Array:
-        try:
-            return np.array(value, self.dtype)
-        except OverflowError:
-            raise RangeError(f"an integer does not fit {self.dtype}") from None
-
-    def _from_python(self, value: Any) -> Array:
-        array, wanted = np.asarray(value), self.dtype.kind
-        if not array.size:
-            return np.empty(array.shape, self.dtype)
-        if array.dtype.kind in "fO" and wanted != "b":
-            # NumPy reads integers as floats or objects when no one integer type holds them all.
-            items = np.array(value, object) if wanted in "iu" else array
-            if items.dtype.kind == "O" and all(map(is_integer, items.flat)):
-                return self._from_wide_integers(items)
-        if array.dtype.kind not in _ACCEPTED_KINDS[wanted]:
-            raise MismatchError(f"cannot safely cast {array.dtype} values to {self.dtype}")
-        return self._cast(array)
-
-    def _from_wide_integers(self, items: Array) -> Array:
-        exact = [int(item) for item in items.flat]
-        with np.errstate(over="ignore"):
-            array = self._from_integers(exact)
-        if not np.isfinite(array).all() or [int(item.real) for item in array] != exact:
-            raise RangeError(f"an integer does not fit {self.dtype}")
-        return array.reshape(items.shape)
-
-    def _cast(self, array: Array) -> Array:
-        """Integers must keep their values; floats may be rounded, but not to infinity."""
-        given, wanted = array.dtype, self.dtype
-        # NumPy calls int64 to float64 safe too, though it rounds.
-        may_round = given.kind in "iu" and given.itemsize == 8 and wanted.kind in "fc"
-        if np.can_cast(given, wanted, "safe") and not may_round:
-            return array.astype(wanted, "C", copy=False)
-        if wanted.kind in "iu":
-            cast = array.astype(wanted, "C")
-            fits = (cast == array).all()
-        else:
-            with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-                cast = array.astype(wanted, "C")
-                fits = (np.isfinite(cast) == np.isfinite(array)).all()
-                if fits and given.kind in "iu":
-                    fits = (cast.real.astype(given) == array).all()
-        if not fits:
-            raise RangeError(f"a value does not fit {wanted}")
-        return cast
+        if array.dtype is not self.dtype:
+            array = cast_numbers(array, self.dtype, value, "the value")
+        return np.asarray(array, order="C")
 
 
 def _as_bytes(item: object) -> bytes:
@@ -143,8 +88,8 @@ class FixedStrings(Component):
 class Strings(Component):
     """Byte strings of any length. They leave as `bytes` objects, or in an "S" array that fits."""
 
-    def __init__(self, index: int, dtype: np.dtype[Any]) -> None:
-        super().__init__(index, dtype, _TEXT)
+    def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
+        super().__init__(name, dtype, _TEXT)
 
     def _convert(self, value: Any, kept: list[object]) -> Array:
         strings, shape = _strings_in(value, self.dtype)
@@ -174,16 +119,22 @@ def _new_array(shape: tuple[int, ...], dtype: np.dtype[Any], size: int, allocato
     return np.ndarray(shape, dtype, new_view(Memory(parent=block), lib.tfp_py_data(key), size))
 
 
-def component_for(index: int, given: Any) -> Component:
+def component_for(name: str, given: Any) -> Component:
     try:
+        if isinstance(given, str) and given == "bfloat16":
+            import_module("ml_dtypes")  # which teaches NumPy the name
         dtype = np.dtype(object if given is bytes else getattr(given, "as_numpy_dtype", given))
+    except ImportError:
+        raise ArgumentError(f"{name} is bfloat16, which needs `pip install ml_dtypes`") from None
     except (TypeError, ValueError, SyntaxError):
         dtype = None
-    if given is None or dtype is None or dtype.kind not in "biufcSO":
+    if dtype is not None and dtype.name == "bfloat16":
+        return Numbers(name, dtype)
+    if given is None or dtype is None or dtype.kind not in "biufcSO" or dtype.isbuiltin == 2:
         raise ArgumentTypeError(
-            f"component {index} must have a numeric, bool or byte-string dtype, not {given!r}"
+            f"{name} must have a numeric, bool or byte-string dtype, not {given!r}"
         )
     dtype = np.dtype(dtype.newbyteorder("=").str)
     if dtype.kind not in "SO":
-        return Numbers(index, dtype)
-    return (FixedStrings if dtype.kind == "S" and dtype.itemsize else Strings)(index, dtype)
+        return Numbers(name, dtype)
+    return (FixedStrings if dtype.kind == "S" and dtype.itemsize else Strings)(name, dtype)
