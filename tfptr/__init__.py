@@ -7,7 +7,16 @@ drives real TensorFlow with them, and `tfptr.testing` checks your tests for leak
 from typing import TYPE_CHECKING
 
 from tfptr import pointers
-from tfptr.batching import CancelledError, DeadlineExceededError, OutOfRangeError, PaddingFIFOQueue
+from tfptr.batching import (
+    Batcher,
+    BatchError,
+    BatcherStats,
+    CancelledError,
+    DeadlineExceededError,
+    OutOfRangeError,
+    PaddingFIFOQueue,
+    QueueFullError,
+)
 from tfptr.binding import Field, FunctionPointer, Pair, PairVector, PointerVector, Struct
 from tfptr.core import Arena, PointerScope, numpy_allocator, unscoped
 from tfptr.errors import (
@@ -67,6 +76,9 @@ __all__ = [
     "Arena",
     "ArgumentError",
     "ArgumentTypeError",
+    "BatchError",
+    "Batcher",
+    "BatcherStats",
     "BoolPointer",
     "BoundsError",
     "BytePointer",
@@ -95,6 +107,7 @@ __all__ = [
     "PointerPointer",
     "PointerScope",
     "PointerVector",
+    "QueueFullError",
     "RangeError",
     "ReadOnlyError",
     "ShortPointer",

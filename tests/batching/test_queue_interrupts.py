@@ -163,3 +163,17 @@ def test_a_wait_lets_other_greenlets_run(run_python):
         else:
             raise AssertionError("a killed producer went on")
     """)
+
+
+def test_an_interrupted_caller_leaves_a_batcher_serving(run_interrupted):
+    run_interrupted("""
+        with tfptr.Batcher(lambda x: -x, max_wait=0, padding_values=0, trim="x") as batcher:
+
+            def step():
+                assert batcher(x=[1, 2]).tolist() == [-1, -2]
+                batcher.submit(x=[3])
+
+            interrupted(step)
+            step()
+        assert batcher.stats().waiting == 0
+    """)

@@ -1,6 +1,27 @@
-"""The padding queue."""
+"""The padding queue and `Batcher`, and the rules for values and timeouts that they share."""
 
-from tfptr.batching.errors import CancelledError, DeadlineExceededError, OutOfRangeError
+from tfptr.batching.arguments import as_timeout
+from tfptr.batching.batcher import Batcher
+from tfptr.batching.conversion import cast_numbers
+from tfptr.batching.errors import (
+    BatchError,
+    CancelledError,
+    DeadlineExceededError,
+    OutOfRangeError,
+    QueueFullError,
+)
 from tfptr.batching.queue import PaddingFIFOQueue
+from tfptr.batching.statistics import BatcherStats
 
-__all__ = ["CancelledError", "DeadlineExceededError", "OutOfRangeError", "PaddingFIFOQueue"]
+__all__ = [
+    "BatchError",
+    "Batcher",
+    "BatcherStats",
+    "CancelledError",
+    "DeadlineExceededError",
+    "OutOfRangeError",
+    "PaddingFIFOQueue",
+    "QueueFullError",
+    "as_timeout",
+    "cast_numbers",
+]

@@ -17,3 +17,11 @@ class DeadlineExceededError(Error, TimeoutError):
     """A call's timeout passed. `enqueued` is how many of an enqueue's elements got in."""
 
     enqueued = 0
+
+
+class QueueFullError(Error, RuntimeError):
+    """A `Batcher` that refuses when it is full was full."""
+
+
+class BatchError(Error, RuntimeError):
+    """A `Batcher`'s function gave a result that does not fit its batch, or tried to exit."""

@@ -1,0 +1,296 @@
+"""`Batcher`, one promise at a time."""
+
+import asyncio
+import gc
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tfptr
+from tfptr import Batcher
+
+
+class Recorder:
+    """Doubles `x`, lists its batches, and can be held inside a call."""
+
+    def __init__(self, held=False):
+        self.batches, self.entered, self.go = [], threading.Event(), threading.Event()
+        if not held:
+            self.go.set()
+
+    def __call__(self, x, **others):
+        self.batches.append({"x": x.tolist(), **{k: v.tolist() for k, v in others.items()}})
+        self.entered.set()
+        assert self.go.wait(30)
+        if (x == 13).any():
+            raise KeyError("unlucky")
+        return 2 * x
+
+    def rows(self):
+        return [batch["x"] for batch in self.batches]
+
+
+def answers(function, rows, **options):
+    """Every row is submitted before a batch that is not full can leave."""
+    with Batcher(function, max_wait=None, **options) as batcher:
+        futures = [batcher.submit(x=row) for row in rows]
+    return [future.exception(0) or future.result().tolist() for future in futures], batcher.stats()
+
+
+def test_threads_and_tasks_share_batches():
+    def function(x, scale):
+        return {"scaled": x * scale[:, None], "sum": x.sum(1)}
+
+    with Batcher(function, max_size=3, max_wait=None) as batcher, ThreadPoolExecutor() as pool:
+        first = pool.submit(batcher, scale=2, x=[1, 2])
+        second = batcher.submit({"x": [3, 4]}, scale=3)
+        third = asyncio.run(batcher.acall(x=np.array([5, 6]), scale=4))
+    got = [(it["scaled"].tolist(), it["sum"]) for it in (first.result(), second.result(), third)]
+    assert got == [([2, 4], 3), ([9, 12], 7), ([20, 24], 11)]
+    assert batcher.stats().batch_sizes == {3: 1}
+
+
+def test_by_default_only_equal_shapes_and_types_share_a_batch():
+    recorder = Recorder()
+    got, stats = answers(recorder, [[1], [2, 3], [4], [0.5], 7])
+    assert got == [[2], [4, 6], [8], [1.0], 14]
+    assert recorder.rows() == [[[1], [4]], [[2, 3]], [[0.5]], [7]]
+    assert stats.padding_share == 0
+
+
+def test_strings_of_any_width_share_a_batch():
+    with Batcher(lambda x: [type(each).__name__ + each for each in x], 2, None) as batcher:
+        futures = [batcher.submit(x=word) for word in ("a", "bcd")]
+        assert [future.result(30) for future in futures] == ["stra", "strbcd"]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_masks_allow_padding_and_outputs_are_trimmed(side):
+    recorder = Recorder()
+    options = {"masks": {"mask": "x"}, "padding_values": {"x": -1}, "trim": "x", "pad_side": side}
+    got, stats = answers(recorder, [[1], [5] * 100, [2, 3, 4]], **options)
+    assert got == [[2], [10] * 100, [4, 6, 8]]
+    step = -1 if side == "left" else 1
+    assert recorder.batches[0] == {
+        "x": [[1, -1, -1][::step], [2, 3, 4]],
+        "mask": [[True, False, False][::step], [True] * 3],
+    }
+    assert stats.padding_share == pytest.approx(2 / 106)
+
+
+def test_few_shapes_reach_the_function():
+    recorder = Recorder()
+    rows = [[1], [2, 2, 2], [3], [4] * 5, [5]]
+    got, stats = answers(recorder, rows, padding_values=0, pad_to=[2, 4], allowed_sizes=[2, 4])
+    assert [np.shape(batch) for batch in recorder.rows()] == [(4, 2), (2, 4)]
+    assert "pad_to goes up to 4" in str(got.pop(3))
+    assert got == [[2, 0], [4, 4, 4, 0], [6, 0], [10, 0]]
+    assert stats.batch_sizes == {1: 1, 3: 1}
+
+
+@pytest.mark.parametrize("size", [2, 100_000])
+def test_requests_and_answers_are_copies(size):
+    scratch, row = np.zeros((1, size)), np.ones(size)
+
+    def function(x):
+        scratch[:] = x
+        return scratch
+
+    with Batcher(function, 1) as batcher:
+        first = batcher.submit(x=row)
+        row[:] = 2
+        assert (batcher(x=row).tolist(), first.result().tolist()) == ([2] * size, [1] * size)
+
+
+def test_a_bad_request_fails_alone():
+    got, stats = answers(Recorder(), [11, 12, 13, 14, 15])
+    assert isinstance(got.pop(2), KeyError) and got == [22, 24, 28, 30]
+    assert (stats.answered, stats.failed) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"x": [[1], [2, 3]]}, "not a rectangular array"),
+        ({"x": 1}, "must have a length"),
+        ({"y": [1]}, "'x' must be given"),
+        ({"x": [1], "mask": [1]}, "is a mask"),
+        ({"x": [1], "timeout": -1}, "must not be negative"),
+    ],
+)
+def test_a_malformed_request_is_refused_at_once(inputs, message):
+    with Batcher(Recorder(), masks={"mask": "x"}) as batcher:
+        with pytest.raises(tfptr.ArgumentError, match=message):
+            batcher.submit(**inputs)
+        with pytest.raises(tfptr.ArgumentTypeError, match="keywords"):
+            batcher([1])
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (lambda x: x[:1], {}, "1 rows for a batch of 2"),
+        (lambda x: {"good": x, "bad": x.sum()}, {}, "the output 'bad' has no rows"),
+        (lambda x: None, {}, "no rows"),
+        (lambda x: (x, x), {}, "not a tuple"),
+        (lambda x: [[1], [2, 3]], {}, "not a rectangular"),
+        (lambda x: x.sum(1), {"trim": "x"}, "cannot be trimmed"),
+        (lambda x: x, {"trim": {"y": "x"}}, "a dict with"),
+        (lambda x: exit(), {}, "SystemExit"),
+        (lambda x: next(iter(())), {}, "StopIteration"),
+    ],
+)
+def test_a_wrong_function_fails_loudly(function, options, message):
+    for error in answers(function, [[1], [2]], **options)[0]:
+        assert isinstance(error, tfptr.BatchError) and message in str(error)
+
+
+def test_what_is_cancelled_or_expired_is_not_computed():
+    recorder = Recorder(held=True)
+
+    async def main(batcher):
+        cancelled = asyncio.create_task(batcher.acall(x=2))
+        with pytest.raises(tfptr.DeadlineExceededError):
+            await batcher.acall(x=3, timeout=0.01)
+        cancelled.cancel()
+
+    with Batcher(recorder, max_wait=0) as batcher:
+        batcher.submit(x=1)
+        assert recorder.entered.wait(30)
+        asyncio.run(main(batcher))
+        expired = batcher.submit(x=4, timeout=0.001)
+        assert batcher.submit(x=5).cancel()
+        with pytest.raises(tfptr.DeadlineExceededError):
+            batcher(x=6, timeout=0.01)
+        batcher.submit(x=7)
+        assert batcher.stats().waiting == 6
+        recorder.go.set()
+    assert recorder.rows() == [[1], [7]]
+    assert isinstance(expired.exception(0), tfptr.DeadlineExceededError)
+    assert batcher.stats()[:7] == (2, 0, 2, 3, 0, 0, 2)
+    assert batcher.stats().longest_wait > 0
+
+
+@pytest.mark.parametrize("when_full", ["wait", "refuse"])
+def test_a_full_batcher_pushes_back_or_refuses(when_full):
+    recorder = Recorder(held=True)
+    refusal = tfptr.QueueFullError if when_full == "refuse" else tfptr.DeadlineExceededError
+
+    async def main(batcher):
+        with pytest.raises(refusal, match="full"):
+            await batcher.acall(x=9, timeout=0.01)
+        last = asyncio.create_task(batcher.acall(x=3))
+        await asyncio.sleep(0)
+        recorder.go.set()
+        return (await asyncio.gather(last, return_exceptions=True))[0]
+
+    with Batcher(recorder, 1, capacity=1, when_full=when_full) as batcher:
+        batcher.submit(x=1)
+        assert recorder.entered.wait(30)
+        batcher.submit(x=2)
+        with pytest.raises(refusal, match="full"):
+            batcher.submit(x=9, timeout=0.01)
+        last = asyncio.run(main(batcher))
+    assert last == 6 if when_full == "wait" else isinstance(last, refusal)
+    assert batcher.stats().refused == 2 + (when_full == "refuse")
+
+
+def test_swap_waits_for_the_old_function_and_loses_nothing():
+    old = Recorder(held=True)
+    with Batcher(old, 1) as batcher, ThreadPoolExecutor() as pool:
+        futures = [batcher.submit(x=number) for number in (1, 2, 3)]
+        assert old.entered.wait(30)
+        swapping = pool.submit(batcher.swap, lambda x: -x)
+        time.sleep(0.2)
+        assert not swapping.done()
+        old.go.set()
+        assert swapping.result(30) is old
+    assert [future.result(0) for future in futures] == [2, -2, -3]
+
+
+def test_nothing_kills_the_serving_thread(monkeypatch):
+    reported = []
+    monkeypatch.setattr("sys.excepthook", lambda kind, *_: reported.append(kind))
+
+    async def abandon(batcher):
+        task = asyncio.create_task(batcher.acall(x=1))
+        await asyncio.sleep(0)
+        return task
+
+    recorder = Recorder(held=True)
+    with Batcher(recorder, 1) as batcher:
+        asyncio.run(abandon(batcher))
+        batcher.submit(x=2).add_done_callback(lambda _: exit())
+        batcher.submit(x=3).set_result(None)
+        recorder.go.set()
+        assert batcher(x=4, timeout=30) == 8
+        batcher.swap(lambda x: batcher(x=x))
+        with pytest.raises(tfptr.Error, match="own function"):
+            batcher(x=5, timeout=30)
+    assert reported == [SystemExit]
+
+
+def test_closing():
+    async def main():
+        async with Batcher(Recorder(), max_wait=None) as batcher:
+            task = asyncio.create_task(batcher.acall(x=1))
+            await asyncio.sleep(0)
+        with pytest.raises(tfptr.CancelledError, match="Batcher is closed"):
+            await batcher.acall(x=2)
+        with pytest.raises(tfptr.CancelledError, match="Batcher is closed"):
+            batcher(x=2)
+        batcher.close()
+        return await task
+
+    assert asyncio.run(main()) == 2
+
+
+def test_a_dropped_batcher_answers_and_ends_its_thread():
+    gc.disable()
+    try:
+        before = set(threading.enumerate())
+        batcher = Batcher(Recorder(), max_wait=None)
+        (thread,) = set(threading.enumerate()) - before
+        future = batcher.submit(x=1)
+        del batcher
+        assert future.result(30) == 2
+        thread.join(30)
+        assert not thread.is_alive()
+    finally:
+        gc.enable()
+
+
+def test_a_forked_child_is_told(run_python):
+    run_python("""
+        import os, warnings, tfptr
+        warnings.simplefilter("ignore", DeprecationWarning)
+        batcher = tfptr.Batcher(lambda x: x)
+        if not (child := os.fork()):
+            try:
+                batcher(x=1)
+            except tfptr.Error as error:
+                os._exit("fork" not in str(error))
+        assert os.waitpid(child, 0)[1] == 0 and batcher(x=1) == 1
+    """)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"function": 3}, "must be callable"),
+        ({"max_size": 0}, "max_size must be at least 1"),
+        ({"max_size": 9, "allowed_sizes": [8]}, "goes up to 8"),
+        ({"max_wait": "1"}, "max_wait must be a number"),
+        ({"masks": "mask"}, "masks must be a dict"),
+        ({"padding_values": [0]}, "one value, or a dict"),
+        ({"pad_to": [8]}, "need padding_values or masks"),
+        ({"capacity": 0}, "capacity must be at least 1"),
+        ({"when_full": "drop"}, "'wait' or 'refuse'"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(tfptr.Error, match=message):
+        Batcher(**{"function": abs, **options})
