@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
+from tfptr.batching import cast_numbers
 from tfptr.core import layout_of
-from tfptr.errors import ArgumentError, Error, OutOfMemoryError
+from tfptr.errors import ArgumentError, Error, MismatchError, OutOfMemoryError, RangeError
 from tfptr.framework import TensorHandle
 from tfptr.pointers import BytePointer, Pointer
 from tfptr.runtime import encode_text, wrong_type
@@ -38,9 +39,10 @@ def as_array(value: Any, wanted: DType | None, what: str) -> tuple[NDArray[Any],
         if wanted is STRING:
             return _as_strings(value if is_plain(value) else array, what), STRING
         if array.dtype != wanted.numpy:
-            by_value = isinstance(value, (*_PLAIN, numpy.generic))
-            array = _cast(array, found, wanted, by_value, what)
+            array = cast_numbers(array, wanted.numpy, value, what)
         return array, wanted
+    except (MismatchError, RangeError) as error:
+        raise InputError(str(error)) from None
     except Error:
         raise
     except MemoryError as error:
@@ -81,30 +83,6 @@ def _are_equal(first: NDArray[Any], second: NDArray[Any]) -> bool:
     if first.size <= 16:  # quicker than NumPy's machinery
         return bool(first.tolist() == second.tolist())
     return bool((first == second).all())
-
-
-def _cast(
-    array: NDArray[Any], found: DType, wanted: DType, by_value: bool, what: str
-) -> NDArray[Any]:
-    """Arrays change type only if nothing is lost. Python's numbers also round to any float."""
-    source, target = array.dtype, wanted.numpy
-    if by_value and not array.size:
-        return array.astype(target)
-    if found is STRING:
-        kind = type(array.flat[0]).__name__ if array.size else "strings"
-        raise InputError(f"{what} must be {wanted.name}, not {kind}")
-    if "int" in found.name and "int" in wanted.name:
-        cast = array.astype(target)
-        if not numpy.can_cast(source, target) and not _are_equal(cast, array):
-            raise InputError(f"{what} must be {wanted.name}, and has values that do not fit it")
-        return cast
-    rounds = "complex" in wanted.name or ("float" in wanted.name and source.kind != "c")
-    if numpy.can_cast(source, target) or (by_value and rounds):
-        return array.astype(target)
-    raise InputError(
-        f"{what} must be {wanted.name}, not {found.name}; "
-        "that conversion can lose information, so make it yourself with astype()"
-    )
 
 
 def _as_strings(value: Any, what: str) -> NDArray[Any]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from math import ceil, isnan
-from numbers import Real
+from math import ceil
 from typing import TYPE_CHECKING, Any
 
+from tfptr.batching import as_timeout
 from tfptr.errors import ArgumentError
-from tfptr.runtime import as_integer, native_allocator, wrong_type
+from tfptr.runtime import as_integer, native_allocator
 from tfptr.tf import protos
 from tfptr.tf.library import api, c_text, checked, forbid_use_after_fork, owned
 
@@ -18,17 +18,6 @@ if TYPE_CHECKING:
 _MAX_THREADS = 1024  # TensorFlow aborts when the system refuses it a thread
 _FOREVER = 10**9  # seconds; more would overflow TensorFlow's arithmetic
 _CALLING_THREAD = -1
-
-
-def as_timeout(timeout: Any) -> float | None:
-    if timeout is None:
-        return None
-    if isinstance(timeout, bool) or not issubclass(type(timeout), Real):
-        raise wrong_type("the timeout", "a number of seconds or None", timeout)
-    seconds = float(min(max(timeout, -1), _FOREVER))
-    if seconds < 0 or isnan(seconds):
-        raise ArgumentError(f"the timeout must not be negative, but is {timeout}")
-    return None if seconds == _FOREVER else seconds
 
 
 def _milliseconds(seconds: float) -> int:

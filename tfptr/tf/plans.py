@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
+from tfptr.batching import as_timeout
 from tfptr.binding import payload_of
 from tfptr.core import Call, Resource
 from tfptr.framework import TensorHandle
@@ -19,7 +20,7 @@ from tfptr.tf.dtypes import STRING, DType
 from tfptr.tf.errors import DeadlineExceededError, InputError, UnsupportedError
 from tfptr.tf.handles import Handle
 from tfptr.tf.library import api, check, closed_error, new_status, perform
-from tfptr.tf.options import as_timeout, run_options
+from tfptr.tf.options import run_options
 from tfptr.tf.tensors import INLINE_BYTES, Request, Shape, shape_text, take_arrays
 from tfptr.tf.waiting import Outbox, interruptibly, resume
 

@@ -7,6 +7,7 @@ from struct import Struct
 from typing import TYPE_CHECKING, Any
 
 from tfptr import core
+from tfptr.batching import as_timeout
 from tfptr.binding import copy_of_pairs
 from tfptr.errors import ArgumentError, NullPointerError
 from tfptr.framework import (
@@ -21,7 +22,7 @@ from tfptr.runtime import as_flag, ffi, without_gil, wrong_type
 from tfptr.tf.graph import Graph
 from tfptr.tf.library import api, checked, perform, text
 from tfptr.tf.nodes import OutputOf
-from tfptr.tf.options import Settings, as_timeout
+from tfptr.tf.options import Settings
 from tfptr.tf.plans import NativeSession, Plan, Port
 from tfptr.tf.uncopyable import Uncopyable
 
