@@ -34,8 +34,7 @@ build/pythons/%:
 	micromamba create --yes --quiet --prefix $(abspath $@) -c conda-forge python=$*
 
 # These watch resident memory, which ASan's quarantine of freed blocks makes grow.
-RSS_TESTS := test_memory.py::test_memory_is_flat test_memory.py::test_long_strings \
-    test_process.py::test_the_example_serves_with_flat_memory
+RSS_TESTS := test_memory.py::test_memory_is_flat test_memory.py::test_long_strings
 
 # Builds in a copy of the tree, since an instrumented extension loads only under the preload.
 test-asan: $(VENV)/.dev

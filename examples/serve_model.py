@@ -1,21 +1,26 @@
-"""A small inference server: python examples/serve_model.py [SAVED_MODEL]
+"""An HTTP inference server: python examples/serve_model.py [SAVED_MODEL] [--port PORT]
 
-Client threads submit requests of different lengths, a PaddingFIFOQueue pads them into batches, and
-a SavedModel answers each batch in one call. With no model given, stock TensorFlow first writes a
-small one, in another process; this process never imports it.
+    curl -d '{"tokens": [1, 2, 3]}' http://127.0.0.1:8000/predict
+    curl http://127.0.0.1:8000/stats
+
+A Batcher gathers the requests into batches for the model. With no model given, stock TensorFlow
+first writes a small one, in another process. It needs `pip install starlette uvicorn`.
 """
 
 import argparse
+import socket
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import count
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
 
 import tfptr
 import tfptr.tf
@@ -23,105 +28,50 @@ import tfptr.tf
 MAKE_MODEL = """
 import sys, tensorflow as tf
 module = tf.Module()
-module.squares = tf.Variable(tf.range(100) ** 2)  # token 0, the padding, adds nothing
+module.squares = tf.Variable(tf.range(100) ** 2)
 module.score = tf.function(
-    lambda tokens: {"score": tf.reduce_sum(tf.gather(module.squares, tokens), 1)},
-    input_signature=[tf.TensorSpec([None, None], tf.int32, "tokens")],
+    lambda tokens, mask: {"score": tf.reduce_sum(tf.gather(module.squares, tokens) * mask, 1)},
+    input_signature=[tf.TensorSpec([None, None], tf.int32, name) for name in ("tokens", "mask")],
     autograph=False,
 )
 tf.saved_model.save(module, sys.argv[1], module.score)
 """
 
-Arrays = Mapping[str, Any]
+
+def as_json(value: Any) -> Any:
+    if isinstance(value, (np.ndarray, np.generic)):
+        value = value.tolist()
+    if isinstance(value, list):
+        return list(map(as_json, value))
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-class Server:
-    """Batches the requests of many threads for a signature whose first dimension is the batch."""
+def application(batcher: tfptr.Batcher) -> Starlette:
+    async def predict(request: Request) -> JSONResponse:
+        try:
+            outputs = await batcher.acall(await request.json())
+            return JSONResponse({name: as_json(value) for name, value in outputs.items()})
+        except (tfptr.QueueFullError, tfptr.DeadlineExceededError) as error:
+            return JSONResponse({"error": str(error)}, 503)
+        except (ValueError, TypeError) as error:
+            return JSONResponse({"error": str(error)}, 400)
 
-    def __init__(self, signature: tfptr.tf.Signature, allocator: tfptr.WrappedAllocator) -> None:
-        self.signature, self.allocator = signature, allocator
-        self.batches = 0
-        self._tickets = count()
-        self._waiting: dict[int, Future[Arrays]] = {}
-        specs = signature.inputs.values()
-        # Each element is a ticket, which leads back to its client, and then the inputs.
-        self.queue = tfptr.PaddingFIFOQueue(
-            [np.int64, *(bytes if spec.dtype == object else spec.dtype for spec in specs)],
-            tfptr.PaddingFIFOQueue.Shapes([(), *map(request_shape, specs)]).Capacity(256),
-        )
+    async def stats(request: Request) -> JSONResponse:
+        resident = tfptr.Pointer.physicalBytes()
+        return JSONResponse({**batcher.stats()._asdict(), "resident_bytes": resident})
 
-    def submit(self, inputs: Arrays) -> Future[Arrays]:
-        ticket = next(self._tickets)
-        answer = self._waiting[ticket] = Future()
-        self.queue.enqueue((ticket, *(inputs[name] for name in self.signature.inputs)))
-        return answer
-
-    def serve(self, batch_size: int) -> None:
-        """Answers until the queue is closed."""
-        for tickets, *columns in self.queue.batches(batch_size, max_wait=0.001):
-            answers = [self._waiting.pop(ticket) for ticket in tickets.tolist()]
-            inputs = dict(zip(self.signature.inputs, columns, strict=True))
-            try:
-                # A tracker keeps a record of every allocation, so it measures one batch only.
-                allocator = None if self.batches else self.allocator
-                outputs = self.signature.run(inputs, allocator=allocator)
-                rows = [{k: v[row] for k, v in outputs.items()} for row in range(len(answers))]
-            except (tfptr.Error, IndexError) as error:
-                for answer in answers:
-                    answer.set_exception(error)
-            else:
-                for answer, row in zip(answers, rows, strict=True):
-                    answer.set_result(row)
-            self.batches += 1
+    return Starlette(routes=[Route("/predict", predict, methods=["POST"]), Route("/stats", stats)])
 
 
-def request_shape(spec: tfptr.tf.TensorSpec) -> tuple[int | None, ...]:
-    return (None,) if spec.shape is None else spec.shape[1:]
-
-
-def client(server: Server, seed: int, requests: int, check: bool) -> None:
-    """Sends random requests, a few at a time."""
-    random = np.random.default_rng(seed)
-
-    def random_input(spec: tfptr.tf.TensorSpec, length: int) -> Any:
-        values = random.integers(1, 100, [size or length for size in request_shape(spec)])
-        return np.asarray(values, bytes if spec.dtype == object else spec.dtype)
-
-    for first in range(0, requests, 8):
-        sent = []
-        for length in random.integers(1, 129, min(8, requests - first)).tolist():
-            inputs = {k: random_input(spec, length) for k, spec in server.signature.inputs.items()}
-            sent.append((inputs, server.submit(inputs)))
-        for inputs, answer in sent:
-            outputs = answer.result()
-            if check and outputs["score"] != (inputs["tokens"] ** 2).sum():
-                raise AssertionError(f"a wrong answer: {outputs} for {inputs}")
-
-
-def demonstrate(signature: tfptr.tf.Signature, requests: int, clients: int, check: bool) -> None:
-    print(f"serving {signature}")
-    tracker = tfptr.TrackingAllocator(tfptr.cpu_allocator(), True)
-    server = Server(signature, tfptr.WrappedAllocator(tfptr.cpu_allocator(), tracker))
-
-    def send(total: int) -> None:
-        shares = [len(range(index, total, clients)) for index in range(clients)]
-        list(pool.map(client, [server] * clients, count(), shares, [check] * clients))
-
-    with ThreadPoolExecutor(clients + 1) as pool, server.queue:
-        serving = pool.submit(server.serve, 32)
-        send(1000)  # warms up TensorFlow and the allocators
-        resident, batches = tfptr.Pointer.physicalBytes(), server.batches
-        start = time.perf_counter()
-        send(requests)
-        seconds, growth = time.perf_counter() - start, tfptr.Pointer.physicalBytes() - resident
-    serving.result()
-
-    print(
-        f"{requests} requests answered{' correctly' * check} in {server.batches - batches} "
-        f"batches: {requests / seconds:.0f} a second"
-    )
-    print(f"the first batch's feeds took {tracker.GetSizes()[1]} bytes")
-    print(f"resident memory grew by {growth / 2**20:.1f} MiB")
+def serve(signature: tfptr.tf.Signature, masks: dict[str, str], port: int) -> None:
+    with (
+        socket.create_server(("127.0.0.1", port), backlog=1024) as listener,
+        tfptr.Batcher(signature, masks=masks, when_full="refuse", timeout=30) as batcher,
+        suppress(KeyboardInterrupt),
+    ):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        print(f"serving {signature} at http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
+        uvicorn.Server(uvicorn.Config(application(batcher), log_level="warning")).run([listener])
 
 
 def main() -> None:
@@ -129,23 +79,18 @@ def main() -> None:
     parser.add_argument("model", nargs="?", help="a SavedModel folder")
     parser.add_argument("--signature", default="serving_default")
     parser.add_argument("--tags", default="serve", help="separated by commas")
-    parser.add_argument("--requests", type=int, default=20_000)
-    parser.add_argument("--clients", type=int, default=8)
+    parser.add_argument("--mask", nargs=2, metavar=("MASK", "INPUT"), help="pad INPUT; make MASK")
+    parser.add_argument("--port", type=int, default=8000, help="0 takes any that is free")
     options = parser.parse_args()
-    if min(options.requests, options.clients) < 1:
-        parser.error("--requests and --clients must be at least 1")
-
     try:
-        print(f"TensorFlow {tfptr.tf.version()}")
         with tempfile.TemporaryDirectory() as folder:
             if options.model is None:
                 subprocess.run([sys.executable, "-c", MAKE_MODEL, folder], check=True)
+                options.mask = ("mask", "tokens")
             with tfptr.tf.load_saved_model(options.model or folder, options.tags) as model:
-                signature = model.signatures[options.signature]
-                if not signature.inputs:
-                    parser.error(f"{signature} has no input to batch")
-                demonstrate(signature, options.requests, options.clients, options.model is None)
-    except (tfptr.Error, IndexError) as error:
+                masks = dict([options.mask] if options.mask else [])
+                serve(model.signatures[options.signature], masks, options.port)
+    except (tfptr.Error, OSError, OverflowError) as error:
         parser.error(str(error))
     print(f"native memory at the end: {tfptr.Pointer.totalBytes()} bytes")
 

@@ -198,15 +198,8 @@ def test_exit_with_everything_still_alive(run_child, models):
     )
 
 
-def test_the_example_serves_with_flat_memory(run_child):
-    output = run_child(None, "examples/serve_model.py", "--requests", 4000)
-    assert "4000 requests answered correctly" in output
-    assert "native memory at the end: 0 bytes" in output
-    growth = float(output.partition("resident memory grew by ")[2].split()[0])
-    assert growth < 8
-
-
 def test_the_example_explains_a_wrong_model(request, tmp_path):
+    pytest.importorskip("uvicorn")
     command = [sys.executable, "-m", "examples.serve_model", tmp_path]
     result = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True)
     assert result.returncode == 2
