@@ -4,6 +4,7 @@ queue.Queue holds references, so it copies each element once, into the batch. tf
 on the way in, which frees the producer to reuse its buffer; "copying" marks a peer that does too.
 """
 
+import pickle
 import queue
 import threading
 
@@ -105,6 +106,38 @@ def test_one_thread(contender, case, measure):
             return dequeue(len(items))
 
     assert np.array_equal(run(), pad(items))
+    measure.statement("run()", {"run": run})
+
+
+@rows(
+    *(
+        (
+            SECTION,
+            f"32 sequences as {work}, and a batch",
+            ["tfptr", STANDARD],
+            {STANDARD: goal},
+            form,
+        )
+        for work, goal, form in [
+            ("(ticket, unpickled array)", 5, lambda item: pickle.loads(pickle.dumps(item))),
+            ("(ticket, list)", 3, np.ndarray.tolist),
+        ]
+    )
+)
+def test_elements_as_servers_give_them(contender, case, measure):
+    items = list(enumerate(map(case, sequences(BATCH))))
+    ours, standard = PaddingFIFOQueue([int, np.int32], shapes=[[], [None]]), queue.Queue()
+    enqueue = ours.enqueue if contender == "tfptr" else standard.put
+
+    def run():
+        for item in items:
+            enqueue(item)
+        if contender == "tfptr":
+            return ours.dequeue_many(BATCH)
+        tickets, rows = zip(*[standard.get() for _ in items], strict=True)
+        return tickets, pad_sequences(rows)
+
+    assert np.array_equal(run()[1], pad_sequences(sequences(BATCH)))
     measure.statement("run()", {"run": run})
 
 
