@@ -31,7 +31,9 @@ CORE_FILES = """interrupts memory share table holders links layout views numpy_a
 COMPILED = {
     "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
     "tfptr.framework.buffer_data": ["tfptr/framework/buffer_data.py"],
-    "tfptr.batching.transfer": ["tfptr/batching/reading.py", "tfptr/batching/transfer.py"],
+    "tfptr.batching.transfer": [
+        f"tfptr/batching/{name}" for name in ("c_types.pxd", "reading.py", "transfer.py")
+    ],
 }
 
 DIRECTIVES = {
@@ -129,12 +131,14 @@ def write_compiled(name: str, folder: Path) -> Path:
     module = ["from __future__ import annotations", "from c_api cimport *"]
     imported: set[str] = set()
     for file in COMPILED[name]:
+        if file.endswith(".pxd"):
+            module.append(f'include "{ROOT / file}"')
+            continue
         source = (ROOT / file).read_text(encoding="utf-8")
         lines, tree = source.splitlines(), ast.parse(source)
         for statement in tree.body:
             if isinstance(statement, ast.ImportFrom) and not is_for_type_checkers(statement):
-                if not f"{statement.module}".startswith("cython."):
-                    imported.update(each.name for each in statement.names)
+                imported.update(each.name for each in statement.names)
         for node in ast.walk(tree):
             if isinstance(node, ast.stmt) and is_for_type_checkers(node):
                 first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.cpython.buffer import PyBuffer_Release, PyObject_GetBuffer
-from cython.cimports.cpython.long import PyLong_AsLongLongAndOverflow
 
 from tfptr.core.c_api import (
     Bytes,
@@ -20,8 +18,17 @@ from tfptr.core.c_api import (
 )
 from tfptr.errors import ArgumentError
 
-# tfp_tensor. Through cffi, each field would cost as much as a whole enqueue.
-Tensor = cython.struct(data=cython.p_void, rank=cython.int, dims=cython.p_void)
+if TYPE_CHECKING:
+    from tfptr.batching.c_types import (
+        Doubles,
+        Floats,
+        PyBuffer_Release,
+        PyLong_AsLongLongAndOverflow,
+        PyObject_GetBuffer,
+        Sizes,
+        Tensors,
+        Text,
+    )
 
 ndarray = cython.declare(Dynamic, None)  # NumPy is imported with the first queue
 
@@ -35,7 +42,7 @@ class Value:
 
     buffer: cython.Py_buffer
     number: i64  # a scalar's bytes, or a list's length
-    text: cython.longlong[2]  # a tfp_text
+    text: Text
     kept: Any
     previous: Value | None  # of the same element
 
@@ -95,10 +102,10 @@ def store(reader: Reader, number: Any, target: Bytes) -> cython.bint:
     if type(number) is float:
         real: cython.double = number
         if reader.size == 8:
-            cython.cast(cython.p_double, target)[0] = real
+            cython.cast(Doubles, target)[0] = real
             return True
         rounded: cython.float = cython.cast(cython.float, real)
-        cython.cast(cython.p_float, target)[0] = rounded
+        cython.cast(Floats, target)[0] = rounded
         return not isinf(rounded)
     overflow: cython.int = 0
     integer: i64 = PyLong_AsLongLongAndOverflow(number, cython.address(overflow))
@@ -107,9 +114,7 @@ def store(reader: Reader, number: Any, target: Bytes) -> cython.bint:
 
 
 @cython.cfunc
-def read_list(
-    reader: Reader, items: list[Any], value: Value, tensor: cython.pointer[Tensor]
-) -> cython.bint:
+def read_list(reader: Reader, items: list[Any], value: Value, tensor: Tensors) -> cython.bint:
     count: i64 = len(items)
     value.kept = bytearray(count * reader.size)
     target: Bytes = value.kept
@@ -123,14 +128,14 @@ def read_list(
 
 @cython.cfunc
 @cython.inline
-def read_buffer(source: Any, value: Value, tensor: cython.pointer[Tensor]) -> cython.bint:
+def read_buffer(source: Any, value: Value, tensor: Tensors) -> cython.bint:
     """It asks for no format, which NumPy is slow to write, and cannot write for bfloat16."""
     buffer: cython.pointer[cython.Py_buffer] = cython.address(value.buffer)
     PyObject_GetBuffer(source, buffer, PyBUF_STRIDES)
-    tensor.data, tensor.rank, tensor.dims = buffer.buf, buffer.ndim, buffer.shape
-    if (buffer.ndim == 1 and buffer.strides[0] == buffer.itemsize) or PyBuffer_IsContiguous(
-        buffer, b"C"
-    ):
+    tensor.data, tensor.rank = buffer.buf, buffer.ndim
+    tensor.dims = cython.cast(Sizes, buffer.shape)
+    is_dense_row: cython.bint = buffer.ndim == 1 and buffer.strides[0] == buffer.itemsize
+    if is_dense_row or PyBuffer_IsContiguous(buffer, b"C"):
         return True
     PyBuffer_Release(buffer)
     return False
@@ -138,9 +143,7 @@ def read_buffer(source: Any, value: Value, tensor: cython.pointer[Tensor]) -> cy
 
 @cython.cfunc
 @cython.inline
-def read(
-    reader: Reader, given: Any, tensor: cython.pointer[Tensor], previous: Value | None
-) -> Value:
+def read(reader: Reader, given: Any, tensor: Tensors, previous: Value | None) -> Value:
     value: Value = Value.__new__(Value)
     value.previous = previous
     if type(given) is ndarray:
@@ -158,8 +161,8 @@ def read(
         return value
     elif type(given) is bytes and reader.takes_bytes:
         value.kept = given
-        value.text[0], value.text[1] = len(given), cython.cast(i64, cython.cast(Bytes, given))
-        tensor.data, tensor.rank = value.text, 0
+        value.text.length, value.text.data = len(given), cython.cast(Bytes, given)
+        tensor.data, tensor.rank = cython.address(value.text), 0
         return value
     value.kept = []
     if not read_buffer(reader.convert(given, value.kept), value, tensor):

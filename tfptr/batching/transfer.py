@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 import cython
-from cython.cimports.cpython.buffer import PyBuffer_FillInfo
 
 from tfptr.batching.arguments import NO_END, as_batch_size, as_nanoseconds, as_positive
 from tfptr.batching.traced import traced_buffer
@@ -23,22 +22,18 @@ from tfptr.errors import ArgumentError, NullPointerError
 from tfptr.runtime import as_flag, ffi, lib, reclaim, refusal, wrong_type
 
 if TYPE_CHECKING:
+    from tfptr.batching.c_types import (
+        BlockField,
+        Columns,
+        Offer,
+        OfferPointer,
+        PyBuffer_FillInfo,
+        Sizes,
+        Tensors,
+        offer_size,
+    )
     from tfptr.batching.reading import Reader as Reader
-    from tfptr.batching.reading import Tensor, Value, ndarray, read
-
-# tfp_queue_column, which is also read without cffi.
-Column = cython.struct(
-    block=i64,
-    data=i64,
-    size=i64,
-    lengths=i64,
-    rank=cython.int,
-    dims=cython.longlong[64],
-    mask=i64,
-    mask_rank=cython.int,
-)
-if cython.sizeof(Column) != ffi.sizeof("tfp_queue_column"):
-    raise ImportError("tfptr's extensions were built from different sources")
+    from tfptr.batching.reading import Value, ndarray, read
 
 BUSY = cython.declare(cython.int, lib.TFP_BUSY)
 INVALID = cython.declare(cython.int, lib.TFP_INVALID)
@@ -53,7 +48,7 @@ c_end = cython.declare(Dynamic, lib.tfp_py_call_end)
 c_open = cython.declare(Dynamic, lib.tfp_py_result_open)
 c_release = cython.declare(Dynamic, lib.tfp_py_result_release)
 
-shared_by_address = cython.declare(dict, {})  # weak references
+shared_by_address = cython.declare(dict[Dynamic, Dynamic], {})  # weak references
 
 
 # ---- From columns to arrays ----
@@ -79,19 +74,19 @@ class Result:
 
 
 @cython.cfunc
-def take_array(block: cython.pointer[i64], data: i64, size: i64, shape: Any, dtype: Any) -> Any:
+def take_array(block: BlockField, data: i64, size: i64, shape: Any, dtype: Any) -> Any:
     """Takes over a column's block. `data` is 0 for the start of it."""
     result: Result = Result.__new__(Result)
-    result.block = block[0]
-    block[0] = 0
+    result.block = cython.cast(i64, block[0])
+    block[0] = cython.NULL
     start = call_one(c_open, result.block)
     result.data, result.size = data or start, size
     return ndarray(shape, dtype, traced_buffer(result) if is_tracing() else result)
 
 
 @cython.cfunc
-def shape_at(dims: cython.p_void, rank: cython.int) -> tuple[int, ...]:
-    return tuple([cython.cast(cython.p_longlong, dims)[axis] for axis in range(rank)])
+def shape_at(dims: Sizes, rank: cython.int) -> tuple[int, ...]:
+    return tuple([dims[axis] for axis in range(rank)])
 
 
 # ---- Calls ----
@@ -160,7 +155,9 @@ class QueueBase:
             complete(transfer)
 
     def _enqueue(self, vals: Any, timeout: Any, many: cython.bint) -> None:
-        complete(start_enqueue(self, vals, timeout, many))
+        transfer = start_enqueue(self, vals, timeout, many)
+        if transfer is not None:
+            complete(transfer)
 
     def _dequeue(self, request: tuple[Any, ...]) -> Any:
         return complete(start_dequeue(self, request))
@@ -304,15 +301,15 @@ def values_of(queue: QueueBase, element: Any) -> tuple[Any, ...]:
 def start_enqueue(queue: QueueBase, vals: Any, timeout: Any, many: cython.bint) -> Transfer | None:
     """None if the one element is already in."""
     patience = NO_END if timeout is None else as_nanoseconds(timeout)
-    words = cython.declare(cython.longlong[25])  # a tfp_queue *, and 8 tensors
-    offer = cython.cast(cython.pointer[i64], words)
+    usual = cython.declare(Offer)
     location: i64 = shared_of(queue).location
     count: cython.Py_ssize_t = len(queue._components)
-    if count > 8:
-        room = bytearray(8 + count * cython.sizeof(Tensor))
-        offer = cython.cast(cython.pointer[i64], cython.cast(Bytes, room))
-    offer[0] = location
-    tensors = cython.cast(cython.pointer[Tensor], offer + 1)
+    room = bytearray(offer_size(count)) if count > 8 else None
+    offer = cython.cast(OfferPointer, cython.address(usual))
+    if room is not None:
+        offer = cython.cast(OfferPointer, cython.cast(Bytes, room))
+    offer.queue = location
+    tensors: Tensors = offer.tensors
 
     values: Value | None = None
     if count == 1 and queue._names is None:
@@ -336,7 +333,7 @@ def start_enqueue(queue: QueueBase, vals: Any, timeout: Any, many: cython.bint) 
     except BaseException as error:
         transfer.undo(error)
         raise
-    transfer.count = cython.cast(cython.p_longlong, tensors.dims)[0] if many else 1
+    transfer.count = tensors.dims[0] if many else 1
     return transfer
 
 
@@ -364,13 +361,17 @@ def start_dequeue(queue: QueueBase, request: tuple[Any, ...]) -> Transfer:
 def read_columns(transfer: Transfer) -> Any:
     allocating(c_pad, (transfer.call,))
     queue: QueueBase = transfer.queue
-    column = cython.cast(cython.pointer[Column], cython.cast(i64, transfer.call))
+    column = cython.cast(Columns, cython.cast(i64, transfer.call))
     arrays, lengths, masks = [], [], []
     reader: Reader
     for reader in queue._components:
         shape = shape_at(column.dims, column.rank)
         items = take_array(
-            cython.address(column.block), column.data, column.size, shape, reader.stored
+            cython.address(column.block),
+            cython.cast(i64, column.data),
+            column.size,
+            shape,
+            reader.stored,
         )
         if not reader.is_plain:
             items = reader.result(items, lib.tfp_queue_describe(queue._shared.native).allocator)

@@ -116,7 +116,8 @@ def _new_array(shape: tuple[int, ...], dtype: np.dtype[Any], size: int, allocato
     request = size | lib.TFP_PY_UNINITIALIZED | lib.TFP_PY_UNCOUNTED
     block, source = Resource(lib.tfp_py_drop), allocator or lib.tfp_cpu_allocator()
     key = obtain(size, block.acquire, (lib.tfp_py_new_from, request, source, 64))
-    return np.ndarray(shape, dtype, new_view(Memory(parent=block), lib.tfp_py_data(key), size))
+    view: Any = new_view(Memory(parent=block), lib.tfp_py_data(key), size)
+    return np.ndarray(shape, dtype, view)
 
 
 def component_for(name: str, given: Any) -> Component:
