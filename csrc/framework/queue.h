@@ -74,6 +74,7 @@ struct tfp_queue {
     tfp__bucket *buckets;  /* one more than the options have bounds */
     size_t count;          /* of the elements in all of them */
     int64_t last_arrival;
+    bool is_timed;                  /* some request has had a max_wait */
     tfp__link producers, consumers; /* waiting calls, newest first */
     bool closed;
 };

@@ -21,7 +21,8 @@ static tfp__bucket *bucket_of(const tfp_queue *queue, const tfp__element *elemen
 }
 
 void tfp__buckets_add(tfp_queue *queue, tfp__chain elements) {
-    int64_t now = tfp__now();
+    /* The exact time costs a tenth of an enqueue, and most queues never ask for it. */
+    int64_t now = queue->is_timed || !queue->count ? tfp__now() : tfp__now_roughly();
     for (tfp__element *element = elements.first, *next; element; element = next) {
         tfp__bucket *bucket = bucket_of(queue, element);
         next = element->next;

@@ -134,6 +134,7 @@ tfp_status tfp__call_start(tfp__call *call, int64_t timeout) {
         tfp__unlock(&queue->lock.mutex);
         return TFP_CLOSED;
     }
+    queue->is_timed |= call->request.max_wait > 0;
     call->status = TFP_BUSY;
     call->batch_deadline = 0;
     tfp__list_push(call->consumes ? &queue->consumers : &queue->producers, &call->link);

@@ -69,6 +69,10 @@ int64_t tfp__now(void) {
     return clock_nanoseconds(CLOCK_MONOTONIC);
 }
 
+int64_t tfp__now_roughly(void) {
+    return clock_nanoseconds(CLOCK_MONOTONIC_COARSE);
+}
+
 int64_t tfp__wall_micros(void) {
     return clock_nanoseconds(CLOCK_REALTIME) / 1000;
 }

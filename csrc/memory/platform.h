@@ -31,6 +31,7 @@ bool tfp__wait(tfp__condition *condition, tfp__mutex *mutex, int64_t deadline);
 void tfp__yield(void);
 
 int64_t tfp__now(void);         /* monotonic nanoseconds */
+int64_t tfp__now_roughly(void); /* quicker, and up to a scheduler tick behind */
 int64_t tfp__wall_micros(void); /* since the Unix epoch */
 
 typedef struct tfp__os_thread {

@@ -41,7 +41,7 @@ class Value:
     """Keeps the bytes and the shape of one tensor valid."""
 
     buffer: cython.Py_buffer
-    number: i64  # a scalar's bytes, or a list's length
+    length: i64  # of a list
     text: Text
     kept: Any
     previous: Value | None  # of the same element
@@ -119,10 +119,10 @@ def read_list(reader: Reader, items: list[Any], value: Value, tensor: Tensors) -
     value.kept = bytearray(count * reader.size)
     target: Bytes = value.kept
     for item in items:
-        if value.number == count or not store(reader, item, target + value.number * reader.size):
+        if value.length == count or not store(reader, item, target + value.length * reader.size):
             return False
-        value.number += 1
-    tensor.data, tensor.rank, tensor.dims = target, 1, cython.address(value.number)
+        value.length += 1
+    tensor.data, tensor.rank, tensor.dims = target, 1, cython.address(value.length)
     return True
 
 
@@ -143,7 +143,12 @@ def read_buffer(source: Any, value: Value, tensor: Tensors) -> cython.bint:
 
 @cython.cfunc
 @cython.inline
-def read(reader: Reader, given: Any, tensor: Tensors, previous: Value | None) -> Value:
+def read(reader: Reader, given: Any, tensor: Tensors, previous: Value | None) -> Value | None:
+    """Fills the tensor, which is valid while the result is. That also keeps `previous`."""
+    # A scalar has no dimensions, so its bytes can lie where the pointer to them would.
+    if store(reader, given, cython.cast(Bytes, cython.address(tensor.dims))):
+        tensor.data, tensor.rank = cython.address(tensor.dims), 0
+        return previous
     value: Value = Value.__new__(Value)
     value.previous = previous
     if type(given) is ndarray:
@@ -151,9 +156,6 @@ def read(reader: Reader, given: Any, tensor: Tensors, previous: Value | None) ->
         if dtype is reader.dtype or (type(dtype) is reader.dtype_class and dtype.isnative):
             if reader.is_plain and read_buffer(given, value, tensor):
                 return value
-    elif store(reader, given, cython.cast(Bytes, cython.address(value.number))):
-        tensor.data, tensor.rank = cython.address(value.number), 0
-        return value
     elif type(given) is list or type(given) is tuple:
         if read_list(reader, given if type(given) is list else list(given), value, tensor):
             return value
