@@ -129,7 +129,7 @@ class PaddingFIFOQueue(QueueBase):
 
         After a timeout, a close or an interrupt, the exception's `enqueued` is how many got in.
         """
-        return Call(self._enqueue, vals, timeout, True).result  # type: ignore[no-any-return]
+        return Call(self._enqueue, vals, timeout, True).result
 
     async def aenqueue(self, vals: Any, timeout: float | None = None) -> None:
         """`enqueue`, for asyncio."""
