@@ -25,6 +25,7 @@ def main():
     data = Coverage().get_data()
     data.read()
     paths = [Path(file).resolve() for files in COMPILED.values() for file in files]
+    paths = [path for path in paths if path.suffix == ".py"]
     if not any(data.lines(str(path)) for path in paths):
         raise SystemExit("No compiled line was traced. Build with TFPTR_COVERAGE=1.")
     for path in paths:

@@ -12,7 +12,7 @@ from build_ffi import COMPILED
 
 ROOT = Path(__file__).resolve().parent.parent
 FILES = sorted(str(each.relative_to(ROOT)) for each in ROOT.glob("tfptr/**/*.py"))
-COMPILED_FILES = [file for files in COMPILED.values() for file in files]
+COMPILED_FILES = [file for files in COMPILED.values() for file in files if file.endswith(".py")]
 PACKAGES = {Path(file).with_suffix("").parts[1] for file in FILES} - {"__init__"}
 
 
