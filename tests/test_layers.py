@@ -121,3 +121,11 @@ def test_planted_imports_are_judged(source, is_allowed):
 )
 def test_planted_jumps_are_judged(source, lines):
     assert list(jumps_out_of_sections(ast.parse(source))) == lines
+
+
+@pytest.mark.parametrize("file", COMPILED_FILES)
+def test_compiled_code_uses_no_context_manager(file):
+    """Its errors have no traceback, and Cython crashes when it passes none to `__exit__`."""
+    tree = ast.parse((ROOT / file).read_text(encoding="utf-8"))
+    items = [ast.unparse(each) for each in ast.walk(tree) if isinstance(each, ast.withitem)]
+    assert [each for each in items if not each.startswith("cython.")] == []
