@@ -5,6 +5,7 @@ it raises a tfptr.Error and changes neither its subject nor its arguments. It ne
 or leaks.
 """
 
+import asyncio
 import ctypes
 import faulthandler
 import inspect
@@ -211,6 +212,7 @@ def call(label, function, arguments, options):
     before = [fingerprint(each) for each in involved]
     try:
         result = function(*arguments, **options)
+        result = asyncio.run(result) if inspect.iscoroutine(result) else result
     except Exception as error:
         if not isinstance(error, tfptr.Error) and not PYTHON_S_OWN.search(str(error)):
             raise

@@ -294,3 +294,16 @@ def test_a_forked_child_is_told(run_python):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(tfptr.Error, match=message):
         Batcher(**{"function": abs, **options})
+
+
+def test_acall_copies_its_inputs_before_it_is_awaited():
+    async def main():
+        async with tfptr.Batcher(lambda x: x) as batcher:
+            row, calls = np.array([0]), []
+            for row[0] in range(3):
+                calls.append(batcher.acall(x=row))
+            return await asyncio.gather(*calls, batcher.acall(7), return_exceptions=True)
+
+    *answers, error = asyncio.run(main())
+    assert [each.tolist() for each in answers] == [[0], [1], [2]]
+    assert isinstance(error, tfptr.ArgumentTypeError)

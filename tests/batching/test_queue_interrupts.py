@@ -21,14 +21,18 @@ HARNESS = """
 
     signal.signal(signal.SIGALRM, interrupt)
 
+    # In a function of its own, since 3.13 can leave a loop's jump outside the enclosing `try`.
+    def repeat(step):
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 3e-4))
+        while signal.getitimer(signal.ITIMER_REAL)[0]:
+            step()
+        for _ in range(10_000_000):  # the signal is on its way
+            pass
+
     def interrupted(step, after=lambda error: None, times=600):
         for _ in range(times):
             try:
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 3e-4))
-                while signal.getitimer(signal.ITIMER_REAL)[0]:
-                    step()
-                for _ in range(10_000_000):  # the signal is on its way
-                    pass
+                repeat(step)
             except KeyboardInterrupt as error:
                 after(error)
             else:
@@ -176,4 +180,21 @@ def test_an_interrupted_caller_leaves_a_batcher_serving(run_interrupted):
             interrupted(step)
             step()
         assert batcher.stats().waiting == 0
+    """)
+
+
+def test_a_batcher_answers_after_an_interrupted_swap_or_close(run_interrupted):
+    run_interrupted("""
+        batcher = tfptr.Batcher(lambda x: -x, max_wait=0)
+
+        def step():
+            batcher.swap(lambda x: -x)
+            batcher.stats()
+
+        interrupted(step, times=200)
+        assert batcher(x=[1]).tolist() == [-1]
+        last = batcher.submit(x=[2])
+        interrupted(batcher.close, times=50)
+        batcher.close()
+        assert last.result(10).tolist() == [-2]
     """)

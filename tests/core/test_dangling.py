@@ -240,7 +240,7 @@ print(os.wait()[1])
 
 
 def test_a_fork_goes_on_when_a_deallocator_needs_the_forker_s_lock(run_python):
-    assert run_python(FORK).split() == ["0"]
+    assert run_python(FORK, quiet=False).split() == ["0"]
 
 
 def test_a_timeout_reaches_the_program_though_its_handler_has_uninstalled_itself():

@@ -200,3 +200,9 @@ def test_a_scope_that_no_one_refers_to_takes_nothing():
         IntPointer(1000)
         assert ledger.settled and PointerScope.getInnerScope() is None
         assert earlier.get() == 7 and earlier.referenceCount() == 0
+
+
+def test_a_pointer_that_is_attached_twice_is_one_member():
+    with PointerScope() as scope:
+        pointer = IntPointer(1)
+        assert len(scope.attach(pointer)) == 1 and pointer.referenceCount() == 2

@@ -20,7 +20,7 @@ from tfptr.errors import ArgumentError, ArgumentTypeError, Error
 from tfptr.runtime import MISSING, wrong_type
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Coroutine, Iterable
     from concurrent.futures import Future
 
     from typing_extensions import Self
@@ -125,15 +125,21 @@ class Batcher:
         self._submit(self._request(inputs, named, timeout, future, None))
         return future
 
-    async def acall(
+    def acall(
         self, inputs: Mapping[str, Any] | None = None, /, *, timeout: Any = MISSING, **named: Any
-    ) -> Any:
-        """A call, for asyncio. Cancelling it withdraws the request."""
+    ) -> Coroutine[Any, Any, Any]:
+        """A call, for asyncio. The inputs are copied now. Cancelling it withdraws the request."""
+        try:
+            return self._await(self._request(inputs, named, timeout, None, None))
+        except Exception as error:
+            return _fail(error)  # when awaited, so that it fails alone in a `gather`
+
+    async def _await(self, request: Request) -> Any:
         loop, server, ticket = self._running_loop(), self._server, self._next_ticket()
         future, timer = loop.create_future(), None
         if (outbox := self._outbox).loop is not loop:
             outbox = self._outbox = Outbox(loop)
-        request = self._request(inputs, named, timeout, future, outbox)
+        request.future, request.outbox = future, outbox
         try:
             server.by_ticket[ticket] = request
             if transfer := server.tickets._start_enqueue(ticket, self._patience(request), False):
@@ -152,7 +158,7 @@ class Batcher:
         finally:
             if timer:
                 timer.cancel()
-            del future  # it holds the exception, whose traceback holds this frame
+            del future, request  # it holds the exception, whose traceback holds this frame
 
     def _request(self, inputs: Any, named: Any, timeout: Any, future: Any, outbox: Any) -> Request:
         if getpid() != self._process:
@@ -241,6 +247,13 @@ class Batcher:
 
     def __reduce__(self) -> Any:
         raise ArgumentTypeError("cannot pickle or copy a Batcher")
+
+
+async def _fail(error: Exception) -> None:
+    try:
+        raise error
+    finally:
+        del error  # its traceback holds this frame
 
 
 def _serve(server: Server, reference: object) -> None:

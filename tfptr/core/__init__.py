@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from tfptr.core.adoption import *
     from tfptr.core.allocation import *
     from tfptr.core.arena import *
+    from tfptr.core.blocks import *
     from tfptr.core.callbacks import *
     from tfptr.core.cycles import *
+    from tfptr.core.heap import *
     from tfptr.core.holders import *
     from tfptr.core.inbox import *
     from tfptr.core.interrupts import *

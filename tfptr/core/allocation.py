@@ -9,6 +9,7 @@ from weakref import ref
 import cython
 
 from tfptr.core.access import NO_LINKS, write, write_from
+from tfptr.core.blocks import open_blocks
 from tfptr.core.c_api import (
     Bytes,
     Class,
@@ -28,7 +29,7 @@ from tfptr.core.c_api import (
 from tfptr.core.layout import as_i64
 from tfptr.core.memory import LARGEST, Memory, new_memory, note_deallocator, obtain, on_release
 from tfptr.core.pointer import Pointer
-from tfptr.core.scope import attach_to_scope, open_blocks
+from tfptr.core.scope import attach_to_scope
 from tfptr.core.share import COUNTED, FIXED, Share, memory_of, name_owner, new_share, revoke
 from tfptr.core.state import NO_SHARE, bind, layout_of, new_pointer, pointer_to, reach
 from tfptr.errors import ArgumentError
