@@ -307,3 +307,31 @@ def test_acall_copies_its_inputs_before_it_is_awaited():
     *answers, error = asyncio.run(main())
     assert [each.tolist() for each in answers] == [[0], [1], [2]]
     assert isinstance(error, tfptr.ArgumentTypeError)
+
+
+def test_the_serving_thread_is_refused_and_not_left_waiting_for_room():
+    def resubmit(x):
+        if x[0]:
+            return x
+        batcher.submit(x=1)
+        with pytest.raises(tfptr.QueueFullError):
+            batcher.submit(x=2)
+        return x
+
+    with tfptr.Batcher(resubmit, 1, capacity=1) as batcher:
+        assert batcher.submit(x=0).result(10) == 0
+
+
+def test_close_waits_for_the_answers_after_an_interrupted_close(run_python):
+    run_python("""
+        import signal, time, tfptr
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        batcher = tfptr.Batcher(lambda x: time.sleep(0.3) or x)
+        future = batcher.submit(x=1)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            batcher.close()
+        except KeyboardInterrupt:
+            batcher.close()
+        assert future.done()
+    """)

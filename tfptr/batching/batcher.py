@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import count
 from math import inf
 from os import getpid
 from threading import Lock, Thread, get_ident
-from time import monotonic
+from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any, Literal
 from weakref import ref
 
@@ -93,7 +94,7 @@ class Batcher:
         self._timeout, self._refuses = as_timeout(timeout), when_full == "refuse"
         self._next_ticket, self._process = count().__next__, getpid()
         self._outbox = Outbox(None)  # of the latest event loop
-        self._refused, self._refused_lock = 0, Lock()
+        self._refused, self._lock = 0, Lock()
         # The thread does not refer to this object, and ends if it is dropped.
         self._thread = Thread(
             target=_serve,
@@ -153,7 +154,8 @@ class Batcher:
         except BaseException:
             if not future.done():  # it never came to wait for its answer
                 server.by_ticket.pop(ticket, None)
-                future.cancel()
+                with suppress(RuntimeError):  # the loop is closed
+                    future.cancel()
             raise
         finally:
             if timer:
@@ -161,8 +163,7 @@ class Batcher:
             del future, request  # it holds the exception, whose traceback holds this frame
 
     def _request(self, inputs: Any, named: Any, timeout: Any, future: Any, outbox: Any) -> Request:
-        if getpid() != self._process:
-            raise Error("a Batcher's thread does not survive a fork; make it in this process")
+        self._check_process()
         if inputs is not None:
             if not isinstance(inputs, Mapping) or {*map(type, inputs)} - {str}:
                 raise wrong_type("a request's inputs", "keywords, or a dict by name", inputs)
@@ -177,7 +178,7 @@ class Batcher:
 
     def _patience(self, request: Request) -> float | None:
         """How long it may wait for room."""
-        if self._refuses:
+        if self._refuses_here():
             return 0
         return None if request.deadline == inf else request.deadline - request.arrival
 
@@ -197,14 +198,25 @@ class Batcher:
     def _refusal(self, error: Error) -> Error:
         if isinstance(error, CancelledError):
             return CancelledError("the Batcher is closed")
-        with self._refused_lock:
+        with self._lock:
             self._refused += 1
-        if self._refuses:
+        if self._refuses_here():
             return QueueFullError("the Batcher is full")
         return DeadlineExceededError("the Batcher was still full at the request's timeout")
 
+    def _check_process(self) -> None:
+        if getpid() != self._process:
+            raise Error("a Batcher's thread does not survive a fork; make it in this process")
+
+    def _is_serving_thread(self) -> bool:
+        return get_ident() == self._thread.ident and not self._server.has_ended
+
+    def _refuses_here(self) -> bool:
+        """The serving thread would wait for room that only it can make."""
+        return self._refuses or self._is_serving_thread()
+
     def _check_thread(self, action: str) -> None:
-        if get_ident() == self._thread.ident and self._thread.is_alive():
+        if self._is_serving_thread():
             raise Error(f"a Batcher's own function or callback cannot {action}")
 
     # ---- Control ----
@@ -212,8 +224,11 @@ class Batcher:
     def swap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Gives later batches to `function`. Returns the old one, once it is no longer running."""
         self._check_thread("swap it")
+        self._check_process()
         server = self._server
-        old, server.model = server.model, type(server.model)(function)
+        new = type(server.model)(function)
+        with self._lock:
+            old, server.model = server.model, new
         with server.running:
             return old.function  # type: ignore[no-any-return]
 
@@ -225,13 +240,19 @@ class Batcher:
     def close(self) -> None:
         """Refuses later requests, and returns when every accepted one has been answered."""
         self._server.tickets._abandon()
-        if get_ident() != self._thread.ident:
-            self._thread.join()
+        if not self._is_serving_thread():
+            self._join()
+
+    def _join(self) -> None:
+        self._thread.join()
+        # Before Python 3.13, an interrupted join makes every later one return at once.
+        while not self._server.has_ended and getpid() == self._process:
+            sleep(0.005)
 
     async def aclose(self) -> None:
         """`close`, for asyncio."""
         self._server.tickets._abandon()
-        await self._running_loop().run_in_executor(None, self._thread.join)
+        await self._running_loop().run_in_executor(None, self._join)
 
     def __enter__(self) -> Self:
         return self
@@ -258,4 +279,7 @@ async def _fail(error: Exception) -> None:
 
 def _serve(server: Server, reference: object) -> None:
     """It keeps the weak reference, whose callback would otherwise go with the Batcher."""
-    server.serve()
+    try:
+        server.serve()
+    finally:
+        server.has_ended = True

@@ -40,7 +40,7 @@ class Server:
         self.by_ticket: dict[int, Request] = {}
         self.groups: dict[Any, deque[Request]] = {}  # by key, in order of arrival
         self.grouped, self.max_grouped = 0, max(capacity, max_size)
-        self.is_draining = False
+        self.is_draining = self.has_ended = False
         self.tally = Tally()
         self.running = Lock()  # a new one for each batch, so that whoever waits for it gets it
 
