@@ -5,6 +5,8 @@ from importlib.util import find_spec
 
 import pytest
 
+from tests.support import SANITIZED
+
 pytestmark = pytest.mark.skipif(
     sys.version_info < (3, 11), reason="3.10 runs handlers between any two steps"
 )
@@ -146,6 +148,7 @@ def test_making_closing_and_dropping(run_interrupted):
 
 
 @pytest.mark.skipif(not find_spec("gevent"), reason="gevent is not installed")
+@pytest.mark.skipif(SANITIZED, reason="greenlet copies stacks, with the sanitizer's red zones")
 def test_a_wait_lets_other_greenlets_run(run_python):
     run_python("""
         from gevent import monkey; monkey.patch_all()
