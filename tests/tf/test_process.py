@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.support import SANITIZED
 from tfptr import tf
 
 PRELUDE = """
@@ -88,6 +89,7 @@ def test_both_import_orders_work(run_child, first):
     run_child((stock + ours if first == "tensorflow" else ours + stock) + together)
 
 
+@pytest.mark.skipif(SANITIZED, reason="the sanitizer's own malloc can deadlock after fork")
 def test_a_forked_child_raises_and_does_not_hang(run_child):
     run_child(
         PRELUDE
