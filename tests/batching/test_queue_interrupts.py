@@ -149,7 +149,8 @@ def test_making_closing_and_dropping(run_interrupted):
 
 @pytest.mark.skipif(not find_spec("gevent"), reason="gevent is not installed")
 @pytest.mark.skipif(SANITIZED, reason="greenlet copies stacks, with the sanitizer's red zones")
-def test_a_wait_lets_other_greenlets_run(run_python):
+def test_a_wait_lets_other_greenlets_run(run_python, monkeypatch):
+    monkeypatch.setenv("PYTHON_GIL", "1")  # or gevent turns it on, with a warning
     run_python("""
         from gevent import monkey; monkey.patch_all()
         import gevent, tfptr

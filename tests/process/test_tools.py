@@ -121,7 +121,8 @@ def test_background_deallocators_run_under_gevent(run_python):
         Pointer.deallocateReferences()
         print(sorted(freed))
     """
-    assert run_python(script, timeout=30) == "[4096, 8192]\n"
+    needs_gil = {"PYTHON_GIL": "1"}  # or gevent turns it on, with a warning
+    assert run_python(script, timeout=30, env=needs_gil) == "[4096, 8192]\n"
 
 
 def test_the_manual_says_what_works_under_gevent():
