@@ -7,7 +7,8 @@ PYTEST := $(PY) -m pytest -q $(ARGS)
 C_WARNINGS := -std=c11 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
 OTHER_PYTHONS := 3.10 3.13 3.14t
 COMPILED := $(wildcard csrc/*.[ch] csrc/*/*.[ch] tfptr/core/*.h tfptr/core/*.py tfptr/core/*.pxd) \
-    tfptr/framework/buffer_data.py $(addprefix tfptr/batching/,c_types.pxd reading.py transfer.py)
+    tfptr/framework/buffer_data.py \
+    $(addprefix tfptr/batching/,c_types.pxd reading.py transfer.py requests.py scheduling.py)
 SOURCE_FOLDERS := csrc tfptr tests examples benchmarks
 # What a copy of the tree needs to build and to run the Python tests.
 COPIED := LICENSE MANIFEST.in README.md build_ffi.py pyproject.toml csrc docs examples tests tfptr

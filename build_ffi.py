@@ -35,6 +35,7 @@ COMPILED = {
     "tfptr.batching.transfer": [
         f"tfptr/batching/{name}" for name in ("c_types.pxd", "reading.py", "transfer.py")
     ],
+    "tfptr.batching.scheduling": ["tfptr/batching/requests.py", "tfptr/batching/scheduling.py"],
 }
 
 DIRECTIVES = {
@@ -139,7 +140,7 @@ def write_compiled(name: str, folder: Path) -> Path:
         lines, tree = source.splitlines(), ast.parse(source)
         for statement in tree.body:
             if isinstance(statement, ast.ImportFrom) and not is_for_type_checkers(statement):
-                imported.update(each.name for each in statement.names)
+                imported.update(each.asname or each.name for each in statement.names)
         for node in ast.walk(tree):
             if isinstance(node, ast.stmt) and is_for_type_checkers(node):
                 first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])

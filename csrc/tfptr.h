@@ -451,6 +451,7 @@ typedef struct tfp_queue_column {
  * Of the buckets that are ready, the one with the oldest element leaves. A TFP_DEQUEUE_BATCH that
  * has some at the timeout returns those. A second thread helps to pad a column of 8 MiB or more,
  * unless tfp_set_background has turned threads off.
+ * A closed queue has not ended while another dequeue could still fail and put its elements back.
  * Owns: each column's `block`, `lengths` and `mask`, for tfp_block_release.
  * Fails: TFP_OUT_OF_RANGE if the queue is closed and has too few; TFP_TIMEOUT; TFP_INVALID; and as
  * tfp_block_new. No failure loses an element, so the size may then exceed the capacity. */

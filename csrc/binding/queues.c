@@ -19,6 +19,7 @@ typedef struct {
     tfp__mutex mutex; /* taken under a queue's lock */
     tfp__link rung;   /* the pipe holds one byte while this is not empty */
     int pipe[2];
+    pid_t process; /* the child of a fork shares the pipe, and must leave it alone */
 } python_bell;
 
 typedef struct {
@@ -60,6 +61,7 @@ intptr_t tfp_py_bell_new(void) {
     if (!bell)
         return -ENOMEM;
     bell->mutex = (tfp__mutex)TFP__MUTEX_INIT;
+    bell->process = getpid();
     if (!pipe2(bell->pipe, O_CLOEXEC | O_NONBLOCK))
         return (intptr_t)bell;
     int error = errno;
@@ -98,7 +100,7 @@ static void bell_forget(python_call *self) {
     tfp__list_remove(&self->bell_link);
     self->bell_link = (tfp__link){0};
     if (tfp__list_empty(&self->bell->rung) && read(self->bell->pipe[0], &byte, 1) < 0) {
-        /* The other side of a fork has read it. */
+        /* It cannot fail: the pipe has its byte. */
     }
 }
 
@@ -113,6 +115,8 @@ void tfp_py_bell_attach(intptr_t bell, intptr_t call) {
 intptr_t tfp_py_bell_take(intptr_t address) {
     python_bell *bell = (python_bell *)address;
     python_call *first = NULL;
+    if (bell->process != getpid())
+        return 0;
     tfp__lock(&bell->mutex);
     if (!tfp__list_empty(&bell->rung))
         bell_forget(first = TFP__CONTAINER(bell->rung.previous, python_call, bell_link));
@@ -195,7 +199,9 @@ size_t tfp_py_call_end(intptr_t call, bool succeeded) {
     const tfp_queue *queue = self->call.queue;
     if (!succeeded)
         tfp__call_cancel(&self->call);
-    if (self->bell) {
+    else if (self->call.consumes)
+        tfp__call_finish(&self->call);
+    if (self->bell && self->bell->process == getpid()) {
         tfp__lock(&self->bell->mutex);
         bell_forget(self);
         tfp__unlock(&self->bell->mutex);

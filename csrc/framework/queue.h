@@ -56,7 +56,8 @@ typedef struct tfp__call {
     tfp_status status;      /* TFP_BUSY while it waits */
     tfp__condition *sleeper;
     void (*on_wake)(struct tfp__call *call); /* for a caller that does not sleep; under the lock */
-    tfp__link link;
+    tfp__link link; /* in a line, or then among the served; zeroed if in neither */
+    const void *thread;
 } tfp__call;
 
 struct tfp_queue {
@@ -76,6 +77,8 @@ struct tfp_queue {
     int64_t last_arrival;
     bool is_timed;                  /* some request has had a max_wait */
     tfp__link producers, consumers; /* waiting calls, newest first */
+    tfp__link served;               /* consumers that may yet put their elements back */
+    tfp__link sleepers;             /* the consumers' threads that sleep */
     bool closed;
 };
 
@@ -164,6 +167,8 @@ bool tfp__queue_offer(tfp_queue *queue, tfp__element *element);
 tfp_status tfp__call_start(tfp__call *call, int64_t timeout);
 /* Returns TFP_BUSY, with the call's place kept, if it has not ended by `pause`. */
 tfp_status tfp__call_wait(tfp__call *call, int64_t pause);
+/* A consumer that has been served keeps its elements for good. */
+void tfp__call_finish(tfp__call *call);
 /* Leaves the line. A consumer's elements go back to the front of the queue. */
 void tfp__call_cancel(tfp__call *call);
 void tfp__queue_forget_waiters(tfp__object_lock *lock);

@@ -6,6 +6,16 @@
  * Whoever changes the queue then serves the waiting calls, and wakes only those that have ended. */
 #include "queue.h"
 
+typedef struct {
+    tfp__link link;
+    const void *thread;
+} sleeping_thread;
+
+static const void *this_thread(void) {
+    static TFP__THREAD_LOCAL char marker;
+    return &marker;
+}
+
 static tfp__call *first_in_line(const tfp__link *line) {
     return tfp__list_empty(line) ? NULL : TFP__CONTAINER(line->previous, tfp__call, link);
 }
@@ -39,8 +49,14 @@ static void call_wake(tfp__call *call) {
         call->on_wake(call);
 }
 
+static void call_unlink(tfp__call *call) {
+    if (call->link.next)
+        tfp__list_remove(&call->link);
+    call->link = (tfp__link){0};
+}
+
 static void call_end(tfp__call *call, tfp_status status) {
-    tfp__list_remove(&call->link);
+    call_unlink(call);
     call->status = status;
     call_wake(call);
 }
@@ -48,6 +64,23 @@ static void call_end(tfp__call *call, tfp_status status) {
 static void hand_over(tfp__call *consumer, tfp__bucket *bucket) {
     consumer->elements = tfp__bucket_take(consumer->queue, bucket, &consumer->request);
     call_end(consumer, TFP_OK);
+    tfp__list_push(&consumer->queue->served, &consumer->link);
+}
+
+/* A task cannot go on while its thread sleeps in another dequeue, so nobody waits for that one. */
+static bool elements_may_return(const tfp_queue *queue) {
+    TFP__EACH(link, &queue->served) {
+        const tfp__call *served = TFP__CONTAINER(link, tfp__call, link);
+        bool is_held_up = false;
+        if (served->sleeper)
+            return true;
+        TFP__EACH(other, &queue->sleepers) {
+            is_held_up |= TFP__CONTAINER(other, sleeping_thread, link)->thread == served->thread;
+        }
+        if (!is_held_up)
+            return true;
+    }
+    return false;
 }
 
 /* Each of these two returns whether it changed anything that could help another call. */
@@ -79,7 +112,7 @@ static bool serve_consumer(tfp_queue *queue) {
         ready = oldest;
     if (ready) {
         hand_over(consumer, ready);
-    } else if (no_more) {
+    } else if (no_more && !elements_may_return(queue)) {
         call_end(consumer, TFP_OUT_OF_RANGE);
     } else {
         if (due != consumer->batch_deadline) {
@@ -136,6 +169,7 @@ tfp_status tfp__call_start(tfp__call *call, int64_t timeout) {
     }
     queue->is_timed |= call->request.max_wait > 0;
     call->status = TFP_BUSY;
+    call->thread = this_thread();
     call->batch_deadline = 0;
     tfp__list_push(call->consumes ? &queue->consumers : &queue->producers, &call->link);
     while (serve_producer(queue) || serve_consumer(queue)) {
@@ -154,6 +188,12 @@ tfp_status tfp__call_wait(tfp__call *call, int64_t pause) {
     tfp__condition sleeper = TFP__CONDITION_INIT;
     tfp__lock(&queue->lock.mutex);
     call->sleeper = &sleeper;
+    sleeping_thread self = {.thread = this_thread()};
+    bool is_listed = call->consumes && pause > tfp__now();
+    if (is_listed)
+        tfp__list_push(&queue->sleepers, &self.link);
+    while (is_listed && serve_consumer(queue)) {
+    }
     while (call->status == TFP_BUSY) {
         int64_t now = tfp__now(), end = call->deadline;
         if (call->batch_deadline && call->batch_deadline < end)
@@ -166,10 +206,18 @@ tfp_status tfp__call_wait(tfp__call *call, int64_t pause) {
         else
             tfp__wait(&sleeper, &queue->lock.mutex, end < pause ? end : pause);
     }
+    if (is_listed)
+        tfp__list_remove(&self.link);
     call->sleeper = NULL;
     tfp_status status = call->status;
     serve_and_unlock(queue);
     return status;
+}
+
+void tfp__call_finish(tfp__call *call) {
+    tfp__lock(&call->queue->lock.mutex);
+    call_unlink(call);
+    serve_and_unlock(call->queue);
 }
 
 void tfp__call_cancel(tfp__call *call) {
@@ -177,6 +225,7 @@ void tfp__call_cancel(tfp__call *call) {
     tfp__lock(&queue->lock.mutex);
     if (call->status == TFP_BUSY)
         call_end(call, TFP_CLOSED);
+    call_unlink(call);
     if (call->consumes)
         tfp__buckets_put_back(queue, &call->elements);
     serve_and_unlock(queue);
@@ -190,6 +239,9 @@ void tfp__queue_forget_waiters(tfp__object_lock *lock) {
         call->on_wake = NULL;
         call_end(call, TFP_CLOSED);
     }
+    for (tfp__call *call; (call = first_in_line(&queue->served));)
+        call_unlink(call);
+    queue->sleepers = (tfp__link){0};
 }
 
 /* ---- Whole calls ---- */
@@ -232,6 +284,8 @@ tfp_status tfp_queue_dequeue(tfp_queue *queue, const tfp_dequeue_request *reques
     tfp_status status = call_run(&call, timeout);
     if (!status && (status = tfp__call_pad(&call, columns)))
         tfp__call_cancel(&call);
+    else if (!status)
+        tfp__call_finish(&call);
     tfp__chain_free(&call.elements);
     return status;
 }

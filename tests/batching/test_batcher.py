@@ -5,6 +5,7 @@ import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -83,12 +84,30 @@ def test_masks_allow_padding_and_outputs_are_trimmed(side):
 
 def test_few_shapes_reach_the_function():
     recorder = Recorder()
-    rows = [[1], [2, 2, 2], [3], [4] * 5, [5]]
+    rows = [[1], [2, 2, 2], [3], [5]]
     got, stats = answers(recorder, rows, padding_values=0, pad_to=[2, 4], allowed_sizes=[2, 4])
     assert [np.shape(batch) for batch in recorder.rows()] == [(4, 2), (2, 4)]
-    assert "pad_to goes up to 4" in str(got.pop(3))
     assert got == [[2, 0], [4, 4, 4, 0], [6, 0], [10, 0]]
     assert stats.batch_sizes == {1: 1, 3: 1}
+
+
+def test_a_padded_input_may_be_left_out_only_if_the_function_names_it():
+    with Batcher(lambda **inputs: inputs["x"], padding_values={"z": 0}) as batcher:
+        with pytest.raises(tfptr.ArgumentError, match="no input 'z' to pad"):
+            batcher(x=[1])
+        with pytest.raises(tfptr.ArgumentError, match="no input 'z' to pad"):
+            batcher.swap(lambda x: x)
+        batcher.swap(lambda x, z=None: x)
+        assert batcher(x=[1]) == [1]
+
+
+@pytest.mark.parametrize(
+    ("padding", "row"), [(None, [1]), (0.5, [1.0]), (False, [True]), ("", ["a"])]
+)
+def test_an_empty_list_has_the_type_of_its_padding(padding, row):
+    options = {"masks": {"mask": "x"}, "padding_values": padding}
+    got, stats = answers(lambda x, mask: mask.sum(1), [[], row, ()], **options)
+    assert got == [0, 1, 0] and stats.batch_sizes == {3: 1}
 
 
 @pytest.mark.parametrize("size", [2, 100_000])
@@ -100,6 +119,7 @@ def test_requests_and_answers_are_copies(size):
         return scratch
 
     with Batcher(function, 1) as batcher:
+        batcher(x=row)  # later ones of this shape take a shorter way
         first = batcher.submit(x=row)
         row[:] = 2
         assert (batcher(x=row).tolist(), first.result().tolist()) == ([2] * size, [1] * size)
@@ -119,12 +139,17 @@ def test_a_bad_request_fails_alone():
         ({"y": [1]}, "'x' must be given"),
         ({"x": [1], "mask": [1]}, "is a mask"),
         ({"x": [1], "timeout": -1}, "must not be negative"),
+        ({"x": [1] * 5}, "the input 'x' has length 5, but pad_to goes up to 4"),
+        ({"x": np.ones(1, "u1")}, "the padding -1 does not fit: the input 'x'"),
+        ({"x": [None]}, "the input 'x'"),
+        ({"x": [1], "y": []}, "the input 'y' is empty, so it has no type"),
     ],
 )
 def test_a_malformed_request_is_refused_at_once(inputs, message):
-    with Batcher(Recorder(), masks={"mask": "x"}) as batcher:
-        with pytest.raises(tfptr.ArgumentError, match=message):
-            batcher.submit(**inputs)
+    with Batcher(Recorder(), masks={"mask": "x"}, padding_values={"x": -1}, pad_to=[4]) as batcher:
+        for _ in "ab":
+            with pytest.raises(tfptr.ArgumentError, match=message):
+                batcher.submit(**inputs)
         with pytest.raises(tfptr.ArgumentTypeError, match="keywords"):
             batcher([1])
 
@@ -139,6 +164,7 @@ def test_a_malformed_request_is_refused_at_once(inputs, message):
         (lambda x: [[1], [2, 3]], {}, "not a rectangular"),
         (lambda x: x.sum(1), {"trim": "x"}, "cannot be trimmed"),
         (lambda x: x, {"trim": {"y": "x"}}, "a dict with"),
+        (lambda x: asyncio.sleep(0), {}, "not `async`"),
         (lambda x: exit(), {}, "SystemExit"),
         (lambda x: next(iter(())), {}, "StopIteration"),
     ],
@@ -166,7 +192,7 @@ def test_what_is_cancelled_or_expired_is_not_computed():
         with pytest.raises(tfptr.DeadlineExceededError):
             batcher(x=6, timeout=0.01)
         batcher.submit(x=7)
-        assert batcher.stats().waiting == 6
+        assert batcher.stats().waiting == 1
         recorder.go.set()
     assert recorder.rows() == [[1], [7]]
     assert isinstance(expired.exception(0), tfptr.DeadlineExceededError)
@@ -269,10 +295,14 @@ def test_a_forked_child_is_told(run_python):
         warnings.simplefilter("ignore", DeprecationWarning)
         batcher = tfptr.Batcher(lambda x: x)
         if not (child := os.fork()):
-            try:
-                batcher(x=1)
-            except tfptr.Error as error:
-                os._exit("fork" not in str(error))
+            told = 0
+            for call in batcher, batcher.submit, lambda x: batcher.swap(abs):
+                try:
+                    call(x=1)
+                except tfptr.Error as error:
+                    told += "fork" in str(error)
+            batcher.close()
+            os._exit(told != 3)
         assert os.waitpid(child, 0)[1] == 0 and batcher(x=1) == 1
     """)
 
@@ -281,6 +311,10 @@ def test_a_forked_child_is_told(run_python):
     ("options", "message"),
     [
         ({"function": 3}, "must be callable"),
+        ({"function": asyncio.sleep}, "not `async`"),
+        ({"function": partial(asyncio.sleep, 0)}, "not `async`"),
+        ({"function": lambda ids: 0, "padding_values": {"id": 0}}, "no input 'id' to pad"),
+        ({"padding_values": {"x": [0]}}, "padding of the input 'x' must be one value"),
         ({"max_size": 0}, "max_size must be at least 1"),
         ({"max_size": 9, "allowed_sizes": [8]}, "goes up to 8"),
         ({"max_wait": "1"}, "max_wait must be a number"),

@@ -130,16 +130,81 @@ def test_waiting_tasks_need_no_thread_and_few_descriptors():
     asyncio.run(main())
 
 
-def test_a_loop_that_is_closed_under_a_waiter_gives_up_its_claim():
-    queue, loop = scalars(), asyncio.new_event_loop()
-    loop.set_exception_handler(lambda *_: None)  # it would report the pending task
-    loop.create_task(queue.adequeue_many(2))
+@pytest.mark.parametrize("is_served_first", [False, True])
+def test_a_loop_that_is_closed_under_its_waiters_takes_and_gives_nothing(is_served_first):
+    queue, full, loop = scalars(), scalars(1), asyncio.new_event_loop()
+    loop.set_exception_handler(lambda *_: None)  # it would report the pending tasks
+    calls = queue.adequeue(), queue.adequeue(), full.aenqueue_many([1, 2])
+    tasks = [loop.create_task(call) for call in calls]
     loop.run_until_complete(asyncio.sleep(0))
+    if is_served_first:
+        queue.enqueue_many([1, 2])
     loop.close()
-    queue.enqueue(1)
-    del loop
+    if not is_served_first:
+        queue.enqueue_many([1, 2])
+    assert queue.dequeue_many(2, timeout=0).tolist() == [1, 2]
+    assert full.dequeue_batch(9, 0).tolist() == [1]
+    del tasks, calls, loop
     gc.collect()
-    assert queue.dequeue(timeout=0) == 1
+    assert queue.size() == 0
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+@pytest.mark.parametrize("other_is_a_thread", [False, True])
+def test_the_end_waits_for_an_element_that_may_come_back(cancels, other_is_a_thread):
+    queue = scalars()
+
+    async def drain():
+        if other_is_a_thread:
+            return await asyncio.to_thread(lambda: [it.tolist() for it in queue.batches(1)])
+        return [it.tolist() async for it in queue.abatches(1)]
+
+    async def main():
+        first, other = asyncio.create_task(queue.adequeue()), asyncio.create_task(drain())
+        await asyncio.sleep(0.02)
+        queue.enqueue(7)
+        queue.close()
+        if cancels:
+            first.cancel()
+        return await other
+
+    assert asyncio.run(main()) == ([[7]] if cancels else [])
+
+
+def test_a_thread_does_not_wait_for_its_own_task_at_the_end():
+    queue = scalars()
+
+    async def main():
+        task = asyncio.create_task(queue.adequeue())
+        await asyncio.sleep(0)
+        threading.Timer(0.02, lambda: (queue.enqueue(7), queue.close())).start()
+        for _ in "ab":
+            with pytest.raises(tfptr.OutOfRangeError):
+                queue.dequeue(timeout=30)
+        return await task
+
+    assert asyncio.run(main()) == 7
+
+
+def test_a_forked_child_leaves_its_parents_wake_up_alone(run_python):
+    run_python("""
+        import asyncio, os, warnings, tfptr
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        async def main():
+            queue = tfptr.PaddingFIFOQueue([int], shapes=[[]])
+            waiter = queue.adequeue()
+            task = asyncio.create_task(waiter)
+            await asyncio.sleep(0)
+            queue.enqueue(7)
+            if not (child := os.fork()):
+                waiter.close()
+                os._exit(queue.size() != 1)
+            assert os.waitpid(child, 0)[1] == 0
+            assert await asyncio.wait_for(task, 10) == 7
+
+        asyncio.run(main())
+    """)
 
 
 def test_waiting_threads_never_wake():

@@ -187,6 +187,25 @@ def test_an_interrupted_caller_leaves_a_batcher_serving(run_interrupted):
     """)
 
 
+@pytest.mark.parametrize(
+    "wait",
+    ["f.result(); f.done(); f.exception()", "f.cancel()", "wait([f])", "[*as_completed([f])]"],
+)
+def test_an_interrupted_future_cannot_stall_a_batcher(run_interrupted, wait):
+    run_interrupted(f"""
+        from concurrent.futures import as_completed, wait
+        from tests.interrupting import Countdown
+        from tfptr.batching import futures
+        futures._LOCK_PATIENCE = 0.005
+        import time
+        with tfptr.Batcher(lambda x: time.sleep(0.002) or -x, 1) as batcher:
+            for moment in range(60):
+                names = {{"f": batcher.submit(x=1), "wait": wait, "as_completed": as_completed}}
+                Countdown(moment).run(compile({wait!r}, "", "exec"), names)
+                assert batcher.submit(x=2).result(10) == -2
+    """)
+
+
 def test_a_batcher_answers_after_an_interrupted_swap_or_close(run_interrupted):
     run_interrupted("""
         batcher = tfptr.Batcher(lambda x: -x, max_wait=0)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from os import getpid
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from tfptr.batching.transfer import Listener
 from tfptr.batching.waiting import new_bell
 from tfptr.core import Call
 from tfptr.runtime import lib
@@ -24,10 +26,11 @@ class _Waiters:
     """It listens for as long as any call of its loop waits."""
 
     def __init__(self, loop: AbstractEventLoop) -> None:
-        self.loop, self.bell = loop, new_bell()
+        self.loop, self.bell, self.process = loop, new_bell(), getpid()
         self.descriptor = lib.tfp_py_bell_descriptor(self.bell.address)
         self.futures: dict[int, Future[None] | None] = {}  # by call
-        loop.add_reader(self.descriptor, self._answer)
+        self.transfers: dict[int, Transfer] = {}
+        loop.add_reader(self.descriptor, Listener(self._answer, self.transfers))
 
     def _answer(self) -> None:
         try:
@@ -41,7 +44,7 @@ class _Waiters:
     async def wait(self, transfer: Transfer) -> None:
         call, timer = transfer.call, None
         try:
-            self.futures[call] = None
+            self.futures[call], self.transfers[call] = None, transfer
             transfer.attach(self.bell)
             while transfer.waits(0):
                 future = self.futures[call] = self.loop.create_future()
@@ -51,23 +54,24 @@ class _Waiters:
                     timer = self.loop.call_later(seconds, _wake, future)
                 await future
         finally:
-            del self.futures[call]
+            del self.futures[call], self.transfers[call]
             if timer:
                 timer.cancel()
-            if not self.futures:
-                _waiters_by_loop.pop(id(self.loop), None)
+            # The child of a fork shares the loop's selector with its parent.
+            if not self.futures and self.process == getpid():
+                _waiters_by_loop.pop((id(self.loop), self.process), None)
                 self.loop.remove_reader(self.descriptor)
 
 
-# Weak, so that the calls of a loop that was closed under them are collected, and leave their lines.
-_waiters_by_loop: WeakValueDictionary[int, _Waiters] = WeakValueDictionary()
+_waiters_by_loop: WeakValueDictionary[tuple[int, int], _Waiters] = WeakValueDictionary()
 
 
 def _waiters() -> _Waiters:
     from asyncio import get_running_loop  # `import tfptr` must not import it
 
     loop = get_running_loop()
-    return _waiters_by_loop.get(id(loop)) or _waiters_by_loop.setdefault(id(loop), _Waiters(loop))
+    key = id(loop), getpid()
+    return _waiters_by_loop.get(key) or _waiters_by_loop.setdefault(key, _Waiters(loop))
 
 
 async def complete(transfer: Transfer) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from bisect import bisect_left
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,14 +12,17 @@ from numpy import ndarray
 
 from tfptr.batching.conversion import cast_numbers
 from tfptr.batching.errors import BatchError
-from tfptr.batching.opening import lengths_in, shaping_for
+from tfptr.batching.opening import lengths_in, padding_item, shaping_for
 from tfptr.batching.queue import PaddingFIFOQueue
-from tfptr.errors import ArgumentError, Error
+from tfptr.batching.values import component_for
+from tfptr.errors import ArgumentError, ArgumentTypeError, Error
 from tfptr.framework import compatible, describe
 from tfptr.runtime import wrong_type
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from tfptr.batching.values import Component
 
     Array = NDArray[Any]
     Inputs = dict[str, Array]
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
 _BUCKETS = [round(2 ** (half / 2)) for half in range(8, 80)]
 _MAX_GROUPS, _MAX_PADDERS = 4096, 64
 _SMALL_OUTPUT = 65536  # bytes
+_NOT_ASYNC = "a Batcher's function runs on its own thread, so it must be a plain `def`, not `async`"
 
 
 class Model:
@@ -35,6 +40,9 @@ class Model:
     def __init__(self, function: Any) -> None:
         if not callable(function):
             raise wrong_type("the function", "callable", function)
+        for each in function, type(function).__call__:
+            if inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each):
+                raise ArgumentTypeError(_NOT_ASYNC)
         signature, signatures = function, getattr(function, "signatures", None)
         if isinstance(signatures, Mapping):  # a whole SavedModel
             only = next(iter(signatures.values())) if len(signatures) == 1 else None
@@ -42,8 +50,10 @@ class Model:
         specs = getattr(signature, "inputs", None)
         self.function = function
         self.specs: Mapping[str, Any] = specs if isinstance(specs, Mapping) else {}
+        self.names, self.takes_others = ([*self.specs], False) if self.specs else _names(function)
+        self.known: dict[Any, object] = {}  # see `read_inputs`
 
-    def array_for(self, name: str, value: Any) -> Array:
+    def array_for(self, name: str, value: Any, padding: Any) -> Array:
         """A copy, of the type that the function takes."""
         what = f"the input {name!r}"
         try:
@@ -55,7 +65,12 @@ class Model:
         except (ValueError, TypeError) as error:
             raise ArgumentError(f"{what} is not a rectangular array: {error}") from None
         if not self.specs:
-            return array
+            if array.size or array.dtype != float or not _is_empty_list(value):
+                return array
+            if padding is None:
+                raise ArgumentError(f"{what} is empty, so it has no type; give it as an array")
+            is_text = isinstance(padding, (str, bytes))
+            return array.astype(object if is_text else np.result_type(padding))
         if (spec := self.specs.get(name)) is None:
             raise ArgumentError(f"there is no input {name!r}; the inputs are {[*self.specs]}")
         if spec.shape:
@@ -70,6 +85,20 @@ class Model:
     def fixes_length(self, name: str) -> bool:
         shape: Any = getattr(self.specs.get(name), "shape", None) or ()
         return len(shape) > 1 and shape[1] is not None
+
+
+def _names(function: Any) -> tuple[list[str], bool]:
+    """Those of its parameters, and whether it may take others."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return [], True
+    named = [it.name for it in parameters if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)]
+    return named, any(it.kind is it.VAR_KEYWORD for it in parameters)
+
+
+def _is_empty_list(value: Any) -> bool:
+    return isinstance(value, (list, tuple, range)) and all(map(_is_empty_list, value))
 
 
 def _as_names(given: Any, what: str) -> dict[str, str]:
@@ -105,9 +134,50 @@ class Collator:
         self.pads = bool(self.padding) or self.common_padding is not None
         if not self.pads and (pad_to or multiple or buckets):
             raise ArgumentError("pad_to, pad_to_multiple and buckets need padding_values or masks")
+        self.longest = pad_to[-1] if pad_to and not multiple else None
+        for name, value in self.padding.items():
+            if isinstance(value, (list, tuple)) or np.ndim(value):
+                raise wrong_type(f"the padding of the input {name!r}", "one value", value)
         self.needed = {*self.masks.values(), *self.trim.values()}
         self._groups: dict[Any, object] = {}
+        self._components: dict[Any, Component] = {}  # those that their padding fits
         self._padders: dict[Any, PaddingFIFOQueue] = {}
+
+    def model_for(self, function: Any) -> Model:
+        model = Model(function)
+        for name in self.padding.keys() - model.names:
+            if not model.takes_others:
+                problem = f"there is no input {name!r} to pad; the inputs are {model.names}"
+                raise ArgumentError(problem)
+        for name, spec in model.specs.items():
+            if name in self.padding:
+                self._check_padding(name, np.empty(0, spec.dtype))
+        return model
+
+    def _padding_of(self, name: str) -> Any:
+        """None if the input is not padded."""
+        value = self.padding.get(name)
+        value = self.common_padding if value is None else value
+        return 0 if value is None and name in self.padding else value
+
+    def _queue_padding(self, name: str) -> Any:
+        value = self._padding_of(name)
+        return None if type(value) is int and not value else value  # 0 suits every type
+
+    def _check_padding(self, name: str, array: Array) -> None:
+        what = f"the input {name!r}"
+        if self.longest is not None and len(array) > self.longest:
+            problem = f"has length {len(array)}, but pad_to goes up to {self.longest}"
+            raise ArgumentError(f"{what} {problem}")
+        if (component := self._components.get((name, array.dtype))) is None:
+            component = component_for(what, array.dtype)
+            if (padding := self._queue_padding(name)) is not None:
+                padding_item(component, padding, [])
+            if len(self._components) >= _MAX_PADDERS:
+                self._components.clear()
+            self._components[name, array.dtype] = component
+        if array.dtype.hasobject:
+            component.convert(array, [])
 
     def _pads(self, name: str, array: Array, model: Model) -> bool:
         is_chosen = self.common_padding is not None or name in self.padding
@@ -119,30 +189,32 @@ class Collator:
         key: tuple[Any, ...] = ()
         bucket = 0
         for name in sorted(given) if len(given) > 1 else given:
-            array = given[name]
-            if type(array) is ndarray and not model.specs and array.dtype.kind not in "SU":
-                array = inputs[name] = array.copy()  # the caller may reuse its own
-            else:
-                array = inputs[name] = model.array_for(name, array)
+            array = inputs[name] = model.array_for(name, given[name], self._padding_of(name))
             if self.pads and self._pads(name, array, model):
+                self._check_padding(name, array)
                 bucket = max(bucket, bisect_left(self.buckets, len(array)))
                 key += (name, array.dtype, (-1, *array.shape[1:]))
             else:
                 key += (name, array.dtype, array.shape)
-        if self.needed:
-            self._check_names(inputs)
-        elif not inputs:
+        self._check_names(inputs, model)
+        if not inputs:
             raise ArgumentError("a request needs at least one input")
         if (group := self._groups.get((key, bucket))) is None:
             if len(self._groups) >= _MAX_GROUPS:
                 self._groups.clear()  # at worst, some requests that could share a batch do not
+                model.known.clear()
             group = self._groups.setdefault((key, bucket), object())
         return inputs, group
 
-    def _check_names(self, inputs: Inputs) -> None:
+    def _check_names(self, inputs: Inputs, model: Model) -> None:
         for name in self.needed:
             if name not in inputs or not inputs[name].ndim:
                 raise ArgumentError(f"the input {name!r} must be given, and must have a length")
+        for name in self.padding:
+            if name not in inputs and name not in model.names:  # it may be misspelt
+                raise ArgumentError(
+                    f"there is no input {name!r} to pad; the request has {[*inputs]}"
+                )
         for name in self.masks:
             if name in inputs:
                 raise ArgumentError(f"the input {name!r} is a mask, which the Batcher makes")
@@ -166,13 +238,9 @@ class Collator:
         dtype, shape = arrays[0].dtype, (-1, *arrays[0].shape[1:])
         # It is kept again only after a success, since a failure leaves elements in it.
         if (queue := self._padders.pop((name, dtype, shape), None)) is None:
-            value = self.padding.get(name)
-            value = self.common_padding if value is None else value
+            padding = self._queue_padding(name)
             queue = PaddingFIFOQueue(
-                {name: dtype},
-                shapes=[shape],
-                padding_values=None if type(value) is int and not value else value,  # 0 suits all
-                **self.shaping,
+                {name: dtype}, shapes=[shape], padding_values=padding, **self.shaping
             )
         for array in arrays:
             queue.enqueue((array,))
@@ -195,6 +263,9 @@ class Collator:
 
     def split(self, result: Any, rows: list[Inputs], batch: Inputs) -> list[Any]:
         """An answer for each of `rows`, which are the first of the batch."""
+        if inspect.iscoroutine(result):
+            result.close()
+            raise BatchError(_NOT_ASYNC)
         outputs = result if isinstance(result, Mapping) else {None: result}
         if missing := self.trim.keys() - outputs.keys():
             wanted = "one array" if None in missing else f"a dict with {sorted(missing)}"

@@ -76,18 +76,22 @@ def lengths_in(given: Any, what: str) -> list[int]:
     return sorted({as_positive(each, f"each of {what}") for each in listed})
 
 
+def padding_item(component: Component, padding: object, kept: list[object]) -> bytes:
+    try:
+        value = component.convert(padding, kept)
+    except ArgumentError as error:
+        raise type(error)(f"the padding {padding!r} does not fit: {error}") from None
+    if value.ndim:
+        raise ArgumentError(f"{component.name}: the padding must be one value, not {padding!r}")
+    return value.tobytes()
+
+
 def _describe(component: Component, dims: Dims, padding: object, kept: list[object]) -> Any:
     if dims is None:
         raise ArgumentError(f"{component.name} has a shape of unknown rank; a queue needs the rank")
     item = ffi.NULL
     if padding is not None:
-        try:
-            value = component.convert(padding, kept)
-        except ArgumentError as error:
-            raise type(error)(f"the padding {padding!r} does not fit: {error}") from None
-        if value.ndim:
-            raise ArgumentError(f"{component.name}: the padding must be one value, not {padding!r}")
-        kept.append(item := ffi.new("char[]", value.tobytes()))
+        kept.append(item := ffi.new("char[]", padding_item(component, padding, kept)))
     return [ord(component.dtype.kind), component.item_size, *_span("int64_t[]", dims, kept), item]
 
 

@@ -1,129 +1,196 @@
-"""A `Batcher`'s requests, and how their answers reach threads and event loops."""
+"""A `Batcher`'s requests, and how their answers reach their callers. It is compiled into
+`scheduling`."""
 
 from __future__ import annotations
 
-import sys
-from collections import defaultdict, deque
-from contextlib import suppress
-from math import inf
-from threading import Lock
-from time import monotonic
+from collections import deque
 from typing import Any
 
-from tfptr.batching.errors import DeadlineExceededError
+import cython
+from numpy import array as as_array
+from numpy import ndarray
+
+from tfptr.core.c_api import Dynamic
+
+MAX_KNOWN = cython.declare(cython.Py_ssize_t, 4096)
 
 
+@cython.final
+@cython.no_gc
+@cython.cclass
 class Request:
-    """`future` is asyncio's if there is an `outbox`, and else a thread's, or a `Reply`."""
+    """`future` is asyncio's if there is an `outbox`, and else one of futures.py. Whoever takes it
+    out must settle it."""
 
-    __slots__ = ("arrival", "deadline", "future", "inputs", "key", "outbox")
-
-    inputs: dict[str, Any]
-    key: object  # the same for those that may share a batch
-    arrival: float
-    deadline: float
+    inputs = cython.declare(Dynamic, visibility="readonly")
+    server = cython.declare(Dynamic, visibility="readonly")
+    is_refused = cython.declare(cython.bint, visibility="readonly")  # it expired without room
+    key: Any  # the same for those that may share a batch
+    arrival: cython.double
+    deadline: cython.double
     future: Any
     outbox: Outbox | None
+    admission: Any  # a lock to release when it no longer waits for room
+    chain: Chain | None
+    before: Request | None
+    after: Request | None
 
-    def claim(self) -> bool:
-        """Whether its caller still wants it. After this, a thread can no longer cancel it."""
-        if self.outbox is not None:
-            return not self.future.done()
-        try:
-            return bool(self.future.set_running_or_notify_cancel())
-        except RuntimeError:  # the caller has given it a result
-            return False
+    def __lt__(self, other: Request) -> bool:
+        return self.deadline < other.deadline
 
 
+@cython.final
+@cython.no_gc
+@cython.cclass
+class Chain:
+    """Requests in order of arrival. Any of them can leave in constant time."""
+
+    first: Request
+    last: Request | None
+    count: cython.Py_ssize_t
+
+
+@cython.cfunc
+def link(chain: Chain, request: Request) -> cython.void:
+    if chain.last is None:
+        chain.first = request
+    else:
+        chain.last.after = request
+    request.chain, request.before, chain.last = chain, chain.last, request
+    chain.count += 1
+
+
+@cython.cfunc
+def unlink(chain: Chain, request: Request) -> cython.void:
+    if request.before is None:
+        chain.first = request.after  # type: ignore[assignment]
+    else:
+        request.before.after = request.after
+    if request.after is None:
+        chain.last = request.before
+    else:
+        request.after.before = request.before
+    request.chain = request.before = request.after = None
+    chain.count -= 1
+
+
+@cython.cfunc
+def read_inputs(request: Request, given: dict[str, Any], collator: Any, model: Any) -> cython.void:
+    """Only the first request with some names, types and shapes needs the collator's checks."""
+    arrays: dict[str, Any] = {}
+    form: list[Any] = []
+    for name, value in given.items():
+        if type(value) is not ndarray:
+            value = None if model.specs else inferred_array(value)
+        if value is None:
+            request.inputs, request.key = collator.read(given, model)
+            return
+        arrays[name] = value
+        form += name, value.dtype, value.shape
+    known: dict[Any, Any] = model.known
+    request.key = known.get(exact := tuple(form))
+    if request.key is not None:
+        for name, value in given.items():
+            if type(value) is ndarray:
+                arrays[name] = value.copy()  # the caller may reuse its own
+        request.inputs = arrays
+        return
+    request.inputs, request.key = collator.read(given, model)
+    for name, value in arrays.items():
+        if value.dtype != request.inputs[name].dtype or value.dtype.hasobject:
+            return  # the next one's values need a look too
+    if len(known) >= MAX_KNOWN:
+        known.clear()
+    known[exact] = request.key
+
+
+@cython.cfunc
+def inferred_array(value: Any) -> Any:
+    """None for whatever the collator has more to say about."""
+    if type(value) not in (list, tuple, int, float, bool):
+        return None
+    try:
+        array = as_array(value)
+    except (ValueError, TypeError):
+        return None
+    return array if array.size else None
+
+
+@cython.final
+@cython.cclass
 class Outbox:
     """Answers on their way to one event loop. Waking the loop hands it the GIL, which costs more
     than a small batch, so this does not wake one that is already coming."""
 
+    loop: Any
+    batches: Any
+    is_expected: cython.bint
+
     def __init__(self, loop: Any) -> None:
-        self.loop, self.is_expected = loop, False
-        self.batches: deque[tuple[list[tuple[Any, Any]], bool]] = deque()
+        self.loop, self.batches = loop, deque()
 
-    def send(self, answers: list[tuple[Any, Any]], failed: bool) -> None:
+    @cython.cfunc
+    def send(self, answers: list[Any], failed: cython.bint) -> cython.void:
+        """`answers` has each future, followed by its answer."""
         self.batches.append((answers, failed))
-        if not self.is_expected:
-            self.is_expected = True
-            with suppress(RuntimeError):  # the loop is closed
-                self.loop.call_soon_threadsafe(self._empty)
+        with cython.critical_section(self):
+            was_expected, self.is_expected = self.is_expected, True
+        try:
+            if not was_expected:
+                self.loop.call_soon_threadsafe(self.empty)
+        except RuntimeError:  # the loop is closed
+            self.batches.clear()
+            self.is_expected = False
 
-    def _empty(self) -> None:
-        self.is_expected = False
+    def empty(self) -> None:
+        answers: list[Any]
+        with cython.critical_section(self):
+            self.is_expected = False
         try:
             while self.batches:
-                _settle(*self.batches[0])
+                answers, failed = self.batches[0]
+                for index in range(0, len(answers), 2):
+                    future = answers[index]
+                    if future.done():
+                        continue
+                    if failed:
+                        future.set_exception(answers[index + 1])
+                        future.exception()  # or asyncio logs it, if its task is never resumed
+                    else:
+                        future.set_result(answers[index + 1])
                 self.batches.popleft()
         except BaseException:  # an interrupt, after which the loop may run again
-            self.loop.call_soon(self._empty)
+            self.loop.call_soon(self.empty)
             raise
 
 
-class Reply:
-    """As much of a future as one waiting thread needs. An interrupt can leave a real future's lock
-    held, and the serving thread would then wait for it for ever."""
-
-    __slots__ = ("answer", "errors", "is_withdrawn", "pending")
-
-    def __init__(self) -> None:
-        self.errors: list[BaseException] = []
-        self.is_withdrawn, self.pending = False, Lock()
-        self.pending.acquire()
-
-    def set_running_or_notify_cancel(self) -> bool:
-        return not self.is_withdrawn
-
-    def done(self) -> bool:
-        return self.is_withdrawn
-
-    def set_result(self, answer: Any) -> None:
-        self.answer = answer
-        self.pending.release()
-
-    def set_exception(self, error: BaseException) -> None:
-        self.errors.append(error)
-        self.pending.release()
-
-    def wait(self, deadline: float) -> Any:
-        if not self.pending.acquire(
-            True, -1 if deadline == inf else max(0, deadline - monotonic())
-        ):
-            raise expired()
-        if self.errors:
-            raise self.errors.pop()  # if this kept it, its traceback would make a cycle
-        return self.answer
-
-
-def expired() -> DeadlineExceededError:
-    return DeadlineExceededError("the request's timeout passed before it was answered")
-
-
-def expire(future: Any) -> None:
-    _settle([(future, expired())], True)
-
-
-def _settle(answers: list[tuple[Any, Any]], failed: bool) -> None:
-    for future, answer in answers:
-        if not future.done():
-            if failed:
-                future.set_exception(answer)
-            else:
-                future.set_result(answer)
-
-
-def deliver(requests: list[Request], answers: list[Any], failed: bool = False) -> None:
-    """Gives each request its answer, or its exception."""
-    by_outbox: dict[Any, list[tuple[Any, Any]]] = defaultdict(list)
-    for request, answer in zip(requests, answers, strict=True):
-        by_outbox[request.outbox].append((request.future, answer))
-        request.future = None  # an exception's traceback leads back to the request
-    for pair in by_outbox.pop(None, ()):
-        try:
-            _settle([pair], failed)
-        except BaseException as error:  # from a callback, which must not end the serving thread
-            sys.excepthook(type(error), error, error.__traceback__)
-    while by_outbox:
-        outbox, pairs = by_outbox.popitem()
+@cython.ccall
+def deliver(requests: list[Request], answers: list[Any], failed: cython.bint) -> cython.void:
+    """Gives each request its answer, or its exception, unless it has had one."""
+    by_outbox: dict[Outbox, list[Any]] = {}
+    request: Request
+    outbox: Outbox | None
+    for index in range(len(requests)):
+        request = requests[index]
+        with cython.critical_section(request):
+            future, outbox = request.future, request.outbox
+            request.future = request.outbox = None
+        if outbox is not None:
+            if (pairs := by_outbox.get(outbox)) is None:
+                pairs = by_outbox[outbox] = []
+            pairs.append(future)
+            pairs.append(answers[index])
+        elif future is not None:
+            future.settle(answers[index], failed)
+    for outbox, pairs in by_outbox.items():
         outbox.send(pairs, failed)
+
+
+@cython.ccall
+def forget(requests: list[Request]) -> cython.void:
+    """For those that have ended. The heap of deadlines, or a future, may hold them for long."""
+    request: Request
+    for request in requests:
+        with cython.critical_section(request):
+            _dropped_later = request.future, request.outbox, request.inputs, request.server
+            request.future = request.outbox = request.inputs = request.server = None

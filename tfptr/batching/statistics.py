@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import deque
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-_RECENT_WAITS = 4096
+if TYPE_CHECKING:
+    from tfptr.batching.scheduling import Scheduler
 
 
 class BatcherStats(NamedTuple):
@@ -29,25 +29,21 @@ class Tally:
     """Only the serving thread changes it."""
 
     def __init__(self) -> None:
-        self.answered = self.failed = self.cancelled = self.expired = 0
+        self.answered = self.failed = 0
         self.batch_sizes: dict[int, int] = {}
-        self.waits: deque[float] = deque(maxlen=_RECENT_WAITS)
         self.positions = (0, 0)  # those that requests filled, and all
 
     def add_batch(self, size: int, used: int, total: int) -> None:
         self.batch_sizes[size] = self.batch_sizes.get(size, 0) + 1
         self.positions = (self.positions[0] + used, self.positions[1] + total)
 
-    def read(self, refused: int, waiting: int) -> BatcherStats:
+    def read(self, scheduler: Scheduler) -> BatcherStats:
         sizes = dict(sorted(self.batch_sizes.copy().items()))
-        waits, (used, total) = sorted(self.waits.copy()) or [0.0], self.positions
+        waits, (used, total) = sorted(scheduler.waits.copy()) or [0.0], self.positions
         return BatcherStats(
             self.answered,
             self.failed,
-            self.cancelled,
-            self.expired,
-            refused,
-            waiting,
+            *scheduler.counts(),
             sum(sizes.values()),
             sizes,
             waits[len(waits) // 2],

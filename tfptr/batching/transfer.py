@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from tfptr.batching.reading import Value, ndarray, read
 
 BUSY = cython.declare(cython.int, lib.TFP_BUSY)
+CLOSED = cython.declare(cython.int, lib.TFP_CLOSED)
 INVALID = cython.declare(cython.int, lib.TFP_INVALID)
 BATCH = cython.declare(cython.int, lib.TFP_DEQUEUE_BATCH)
 REFUSALS = cython.declare(tuple, (lib.TFP_NO_MEMORY, lib.TFP_LIMIT, lib.TFP_PHYSICAL_LIMIT))
@@ -168,10 +169,6 @@ class QueueBase:
     def _start_dequeue(self, request: tuple[Any, ...]) -> Any:
         return start_dequeue(self, request)
 
-    def _abandon(self, reference: Any = None) -> None:
-        """Closes it. As a weak reference's callback, this cannot swallow an interrupt."""
-        self._close(False, None)
-
     def _close(self, cancel: cython.bint, error: Any) -> Any:
         """Whether the queue was open."""
         if error is not None and not isinstance(error, BaseException):
@@ -245,6 +242,30 @@ class Transfer:
             c_end(self.call, False)
 
 
+@cython.final
+@cython.no_gc_clear
+@cython.cclass
+class Listener:
+    """Only an event loop holds this. A loop that is closed drops it, and so undoes the transfers
+    that it can never finish."""
+
+    callback: Any
+    transfers: dict[Any, Transfer]
+
+    def __init__(self, callback: Any, transfers: dict[Any, Transfer]) -> None:
+        self.callback, self.transfers = callback, transfers
+
+    def __call__(self) -> None:
+        self.callback()
+
+    def __dealloc__(self) -> None:
+        transfer: Transfer
+        # The last first, or each would be handed what the one before it gave back.
+        for transfer in reversed(list(self.transfers.values())):
+            end(transfer, False)
+            transfer.status = CLOSED
+
+
 @cython.cfunc
 def new_transfer(queue: QueueBase) -> Transfer:
     transfer: Transfer = Transfer.__new__(Transfer)
@@ -256,7 +277,8 @@ def new_transfer(queue: QueueBase) -> Transfer:
 
 @cython.cfunc
 def end(transfer: Transfer, succeeded: cython.bint) -> cython.void:
-    call, transfer.call = transfer.call, None
+    with cython.critical_section(transfer):
+        call, transfer.call = transfer.call, None
     if call is not None:
         transfer.accepted = c_end(call, succeeded)
 
