@@ -4,6 +4,7 @@ import pytest
 
 import tfptr
 from tests.interrupting import Case, check
+from tests.process.sharing import descriptors
 from tests.support import address_of, ffi, libc
 
 
@@ -39,7 +40,13 @@ class Cell:
 ffi.cdef("int rand_r(void *);")
 MARK_ADDRESS = address_of(libc.rand_r)
 
-NAMES = {"Noted": Noted, "self_freeing": self_freeing, "Cell": Cell, "ffi": ffi}
+NAMES = {
+    "descriptors": descriptors,
+    "Noted": Noted,
+    "self_freeing": self_freeing,
+    "Cell": Cell,
+    "ffi": ffi,
+}
 NAMES.update(mark=ffi.cast("void (*)(void *)", libc.rand_r), MARK_ADDRESS=MARK_ADDRESS)
 
 TYPED = "Byte Short Char Int Long CLong SizeT Float Double Bool".split()
@@ -51,6 +58,8 @@ NATIVE = f"{FOREIGN}; d = Pointer.NativeDeallocator(p, c.address, MARK_ADDRESS)"
 HEAP = "p = Pointer.memset(Pointer.malloc(LARGE), 7, 8)"
 
 CASES = [
+    Case("", "IntPointer.shared(4)", also="descriptors('memfd:tfptr')"),
+    Case("", "FloatPointer.shared(LARGE).close()", also="descriptors('memfd:tfptr')"),
     *(Case("", f"{name}Pointer(3)") for name in TYPED),
     Case("", "FloatPointer.uninitialized(LARGE // 4)", watches_heap=True),
     Case("", "IntPointer([1, 2]), IntPointer(1, 2), IntPointer(range(3)), IntPointer('text')"),

@@ -102,6 +102,10 @@ class Struct(ArrayPointer, layout=BASE_LAYOUT):
     def _offset_of(cls, name: str) -> int:
         return cls._accesses[name][0] if name in cls._accesses else -1
 
+    @classmethod
+    def _is_plain_data(cls) -> bool:
+        return super()._is_plain_data() and not _holds_pointers(cls._ctype)
+
     def _dtype(self) -> Any:
         return _dtype_for(self._ctype)
 

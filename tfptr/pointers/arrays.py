@@ -12,13 +12,17 @@ from tfptr.pointers.pointer import Pointer
 from tfptr.runtime import LONG_MAX, as_list, as_slice
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from typing import SupportsIndex
+
+    from typing_extensions import Self
 
 PICKLE_FORMAT = 1
 
 # tfptr's own classes, which pickles name in this way so that their files are free to move.
 public_classes: dict[str, type] = {}
+
+on_new_class: list[Callable[[type[ArrayPointer]], None]] = []
 
 
 class ArrayPointer(Pointer):
@@ -26,6 +30,25 @@ class ArrayPointer(Pointer):
     to do that."""
 
     __slots__ = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for listener in on_new_class:
+            listener(cls)
+
+    @classmethod
+    def shared(cls, count: SupportsIndex = 1) -> Self:
+        """`count` zeroed elements, which `multiprocessing` passes to other processes by reference.
+        The system frees them when no process has them any more."""
+        from tfptr.pointers.shared import allocate_shared
+
+        return allocate_shared(cls, count)
+
+    @classmethod
+    def _is_plain_data(cls) -> bool:
+        """Whether its bytes are its whole value, and mean the same in any process."""
+        pickles = cls.__reduce_ex__ is not Pointer.__reduce_ex__
+        return pickles and cls._pickle_contents is ArrayPointer._pickle_contents
 
     def _get_at(self, offset: int) -> Any:
         raise NotImplementedError
@@ -107,10 +130,14 @@ def stored_bytes(pointer: Pointer, protocol: SupportsIndex) -> Any:
     return PickleBuffer(view)
 
 
+def state_of(pointer: ArrayPointer, contents: Any) -> tuple[Any, ...]:
+    fields = (pointer.position(), pointer.limit(), pointer.capacity())
+    return PICKLE_FORMAT, contents, *fields, getattr(pointer, "__dict__", None) or None
+
+
 def reduce_by_value(pointer: ArrayPointer, protocol: SupportsIndex) -> Any:
     contents = pointer._pickle_contents(protocol) if core.raw_address(pointer) else None
-    fields = (pointer.position(), pointer.limit(), pointer.capacity())
-    state = (PICKLE_FORMAT, contents, *fields, getattr(pointer, "__dict__", None) or None)
+    state = state_of(pointer, contents)
     cls = type(pointer)
     if public_classes.get(cls.__qualname__) is cls:
         return blank_pointer, (cls.__qualname__,), state

@@ -1,0 +1,80 @@
+"""What the tests of shared memory and of producers look at, and what their children run."""
+
+import multiprocessing
+import os
+import time
+
+import cffi
+
+import tfptr
+
+METHODS = multiprocessing.get_all_start_methods()
+
+ffi = cffi.FFI()
+ffi.cdef("struct point { int x; double y; }; struct node { struct node *next; };")
+
+
+class Point(tfptr.Struct, ctype=ffi.typeof("struct point")): ...
+
+
+class Node(tfptr.Struct, ctype=ffi.typeof("struct node")): ...
+
+
+def descriptors(kind=""):
+    """The paths of those whose targets have this in their names."""
+    found = []
+    for name in os.listdir("/proc/self/fd"):
+        try:
+            found += [f"/proc/self/fd/{name}"] * (kind in os.readlink(f"/proc/self/fd/{name}"))
+        except FileNotFoundError:
+            continue
+    return found
+
+
+def mappings():
+    with open("/proc/self/maps") as lines:
+        return sum("memfd:tfptr" in line for line in lines)
+
+
+def shared_bytes():
+    """That the system holds for the memory that this process has open."""
+    return sum(512 * os.stat(path).st_blocks for path in descriptors("memfd:tfptr"))
+
+
+def soon(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def nothing_is_shared():
+    return not descriptors("memfd:tfptr") and not mappings()
+
+
+def write(pointer, value):
+    """Returns the length that it saw."""
+    pointer[:] = [value] * len(pointer)
+    return len(pointer)
+
+
+def move(points):
+    points[1].x(7).y(0.5)
+    return points[1]
+
+
+def make(count):
+    return tfptr.IntPointer.shared(count).put(0, count)
+
+
+def send_and_exit(queue):
+    queue.put(make(5))
+
+
+def hold(pointer, pipe):
+    pipe.send(pointer[0])
+    time.sleep(60)
+
+
+def fill_own(results):
+    results.send([tfptr.IntPointer.shared(1).put(0, 9) for _ in range(3)])

@@ -1,0 +1,211 @@
+"""Pointers that `multiprocessing` passes by reference."""
+
+import copy
+import multiprocessing
+import os
+import pickle
+import random
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.reduction import ForkingPickler
+
+import pytest
+
+import tfptr
+from tests.process import sharing
+from tests.process.sharing import METHODS, Point, descriptors, shared_bytes, soon
+from tests.support import Ledger
+from tfptr import BytePointer, FloatPointer, IntPointer
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+SMALL, LARGE = 10, 1 << 18
+FORK = multiprocessing.get_context("fork")
+
+
+@pytest.fixture(autouse=True)
+def leaves_nothing():
+    yield
+    soon(sharing.nothing_is_shared)
+
+
+def sent(value):
+    return pickle.loads(ForkingPickler.dumps(value))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_other_processes_write_to_the_same_memory(method):
+    context = multiprocessing.get_context(method)
+    early = IntPointer.shared(SMALL)
+    child = context.Process(target=sharing.write, args=(early[2:4], 5))
+    child.start()
+    with ProcessPoolExecutor(1, context) as pool:
+        assert pool.submit(sharing.make, 3).result().tolist() == [3, 0, 0]
+        for size in SMALL, LARGE:
+            pointer = FloatPointer.shared(size)
+            assert pool.submit(sharing.write, pointer[1:-1], 2).result() == size - 2
+            assert pointer.tolist() == [0, *[2] * (size - 2), 0]
+            assert pool.submit(sharing.write, FloatPointer.shared(size), 1).result() == size
+        points = Point.shared(2)
+        pool.submit(sharing.move, points).result().x(8)
+        assert (points[1].x(), points[1].y()) == (8, 0.5)
+    child.join()
+    assert early.tolist() == [0, 0, 5, 5, 0, 0, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("name", [name for name in tfptr.__all__ if name.endswith("Pointer")])
+def test_every_typed_pointer_can_be_shared(name):
+    cls = getattr(tfptr, name)
+    if hasattr(cls, "uninitialized"):
+        pointer = cls.shared(3)
+        sent(pointer)[1] = True
+        assert (type(pointer), pointer.tolist(), pointer.address() % 64) == (cls, [0, 1, 0], 0)
+
+
+@pytest.mark.parametrize(
+    "cls", [sharing.Node, tfptr.PointerPointer, tfptr.TF_Buffer, tfptr.PartialTensorShape]
+)
+def test_addresses_cannot_be_shared(cls):
+    with pytest.raises(tfptr.ArgumentTypeError, match="holds addresses"):
+        cls.shared(1)
+
+
+def test_casts_views_and_later_classes_go_by_reference_with_their_fields(monkeypatch):
+    pointer = IntPointer.shared(8)
+    later = type("Later", (IntPointer,), {"__module__": sharing.__name__})
+    monkeypatch.setattr(sharing, "Later", later, raising=False)
+    cast = later(pointer).position(2).limit(5)
+    cast.label = "mine"
+    got = sent(cast).put(7)
+    assert (type(got), got.label) == (later, "mine")
+    assert (got.position(), got.limit(), got.capacity()) == (2, 5, 8)
+    sent(BytePointer(pointer))[0] = 1
+    sent(IntPointer(pointer.numpy()[7:]))[0] = 9
+    assert pointer.tolist() == [1, 0, 7, 0, 0, 0, 0, 9]
+    with pytest.raises(tfptr.BoundsError):
+        sent(pointer[:2]).get(2)
+    assert [len(sent(each)) for each in (pointer[3:3], IntPointer.shared(0))] == [0, 0]
+
+
+def test_pickle_copy_and_other_pointers_stay_by_value():
+    pointer, private = IntPointer.shared(1).put(3), IntPointer([3])
+    copies = [pickle.loads(pickle.dumps(pointer)), copy.copy(pointer), copy.deepcopy(pointer)]
+    for each in *copies, sent(private), sent(copies[0]):
+        assert each[0] == 3
+        each[0] = 4
+    assert pointer[0] == private[0] == 3 and sent(IntPointer()).isNull()
+
+
+def test_each_holder_owns_counts_and_pins():
+    ledger = Ledger()
+    with tfptr.PointerScope():
+        pointer = IntPointer.shared(SMALL).put(6)
+        assert ledger.change() == (40, 1, 0, 0)
+        with tfptr.unscoped():
+            other = sent(pointer)
+    view = other.numpy()
+    other.close()
+    assert pointer.isNull() and view[0] == 6 and ledger.change() == (0, 0, 40, 1)
+    with pytest.raises(tfptr.NullPointerError):
+        sent(pointer)
+    ledger.allow(100)
+    for count in 100, 1 << 50, 1 << 60:
+        with pytest.raises(tfptr.OutOfMemoryError):
+            IntPointer.shared(count)
+
+
+def test_it_has_no_name_and_only_its_user_can_open_it():
+    before = os.listdir("/dev/shm")
+    with FloatPointer.shared(LARGE):
+        (path,) = descriptors("memfd:tfptr")
+        assert os.stat(path).st_mode & 0o777 == 0o600 and os.stat(path).st_nlink == 0
+        assert os.listdir("/dev/shm") == before and not os.get_inheritable(int(path.split("/")[-1]))
+
+
+@pytest.mark.parametrize("size", [1, 5000, 100_000])
+def test_thousands_need_few_descriptors(size):
+    with FORK.Pool(1) as pool:
+        pointers = [BytePointer.shared(size) for _ in range(3000)]
+        assert pool.starmap(sharing.write, [(each[:1], 1) for each in pointers]) == [1] * 3000
+    assert len(descriptors("memfd:tfptr")) < 80 and all(each[0] == 1 for each in pointers)
+
+
+def test_small_ones_give_their_pages_back_and_spare_their_neighbours():
+    rng, kept = random.Random(0), []
+    for number in range(20_000):
+        pointer = BytePointer.shared(rng.choice([1, 100, 4096, 20_000])).fill(number % 100 + 1)
+        if number % 3 == 0:
+            pointer = sent(pointer[len(pointer) // 2 :])
+        if number % 500 == 0:
+            kept.append((pointer, number % 100 + 1))
+    assert all({*pointer} == {value} for pointer, value in kept)
+    assert shared_bytes() < 2 << 20
+
+
+def test_a_forked_child_keeps_what_its_parent_drops_and_allocates_apart():
+    pointer, (ours, theirs) = IntPointer.shared(5000).fill(1), FORK.Pipe()
+
+    def child():
+        theirs.recv()
+        sharing.fill_own(theirs)
+        theirs.send(pointer[2500])
+
+    process = FORK.Process(target=child)
+    process.start()
+    fresh = IntPointer.shared(1)
+    pointer.close()
+    ours.send(None)
+    assert [each[0] for each in ours.recv()] == [9] * 3
+    assert ours.recv() == 0x01010101 and fresh[0] == 0
+    process.join()
+
+
+def test_a_killed_holder_leaves_nothing():
+    def in_system():
+        with open("/proc/meminfo") as lines:
+            return next(int(line.split()[1]) << 10 for line in lines if line.startswith("Shmem:"))
+
+    context = multiprocessing.get_context("spawn")
+    pointer, (ours, theirs) = BytePointer.shared(256 << 20).fill(1), context.Pipe()
+    child = context.Process(target=sharing.hold, args=(pointer, theirs))
+    child.start()
+    pointer.close()
+    assert ours.recv() == 1
+    soon(sharing.nothing_is_shared)
+    held = in_system()
+    child.kill()
+    child.join()
+    soon(lambda: in_system() < held - (128 << 20))
+
+
+def test_a_child_stays_until_what_it_sent_is_received():
+    queue = FORK.Queue()
+    child = FORK.Process(target=sharing.send_and_exit, args=(queue,))
+    child.start()
+    child.join(0.3)
+    assert queue.get(timeout=30)[0] == 5
+    child.join(5)
+    assert child.exitcode == 0
+    with FORK.Pool(1, maxtasksperchild=1) as pool:
+        assert [each[0] for each in pool.map(sharing.make, [1, 2, LARGE], 1)] == [1, 2, LARGE]
+
+
+def test_what_a_killed_child_sent_has_gone():
+    ours, theirs = FORK.Pipe()
+    child = FORK.Process(target=sharing.fill_own, args=(theirs,))
+    child.start()
+    data = ours.recv_bytes()
+    child.kill()
+    child.join()
+    with pytest.raises(tfptr.NullPointerError, match="ended before it was received"):
+        pickle.loads(data)
+
+
+def test_a_message_that_is_loaded_twice_frees_nothing_early():
+    neighbour, pointer = IntPointer.shared(1), IntPointer.shared(5000).fill(1)
+    data = bytes(ForkingPickler.dumps(pointer))
+    for _ in range(3):
+        pickle.loads(data).close()
+    assert pointer[2500] == 0x01010101
+    pointer.close()
+    with pytest.raises(tfptr.NullPointerError, match="has gone"):
+        pickle.loads(data)
+    neighbour.close()

@@ -1,0 +1,121 @@
+"""Pointers to memory that `multiprocessing` passes by reference. See csrc/binding/shared.h.
+
+This module imports `multiprocessing`, so it is imported only with the first such pointer.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+from multiprocessing import parent_process, util
+from multiprocessing.reduction import ForkingPickler
+from time import monotonic, sleep
+from typing import Any, TypeVar
+
+from tfptr import core
+from tfptr.core import Resource, layout_of
+from tfptr.errors import ArgumentTypeError, NullPointerError
+from tfptr.pointers.arrays import (
+    ArrayPointer,
+    on_new_class,
+    reduce_by_value,
+    state_of,
+    stored_offsets,
+)
+from tfptr.runtime import MAX_SIZE, as_count, ffi, lib, refusal
+
+A = TypeVar("A", bound=ArrayPointer)
+
+# Seconds that an exiting child waits for the next of its loans to be taken. Memory that it did not
+# make usually has another holder.
+_PATIENCE_WITH_OWN, _PATIENCE_WITH_OTHERS = 10.0, 1.0
+_PROTOCOL = 4  # the newest that copies a pointer's bytes into the pickle itself
+
+
+def allocate_shared(cls: type[A], count: object) -> A:
+    layout = layout_of(core.concrete_class(cls))
+    if not cls._is_plain_data():
+        raise ArgumentTypeError(
+            f"a {cls.__name__} cannot be shared: it holds addresses, which would mean nothing in "
+            "another process"
+        )
+    elements, region = as_count(count, "the size"), Resource(lib.tfp_py_region_free)
+    if (size := elements * layout.size) > MAX_SIZE:
+        raise refusal(lib.TFP_NO_MEMORY, size)
+    _check(region.acquire(lib.tfp_py_region_new, size), size)
+    pointer = _owner(cls, region, size)
+    if layout.defaults is not None:
+        core.write(pointer, 0, layout.defaults * elements)
+    return pointer
+
+
+def _check(result: int, size: int) -> None:
+    if result == -errno.ENOMEM:
+        raise refusal(lib.TFP_NO_MEMORY, size)
+    if result < 0:
+        raise OSError(-result, f"cannot open shared memory: {os.strerror(-result)}")
+
+
+def _owner(cls: type[A], region: Resource, size: int) -> A:
+    address = lib.tfp_py_region_data(region.address)
+    return core.take_address(cls, region, address, size, 0, True, False)  # type: ignore[return-value]
+
+
+# ---- Between processes ----
+
+
+def _reduce(pointer: ArrayPointer) -> Any:
+    """By reference if its bytes are shared, however it came to point at them."""
+    if not pointer or core.share_of(pointer).is_readonly or not pointer._is_plain_data():
+        return pointer.__reduce_ex__(_PROTOCOL)
+    _pin, offsets, loan = core.pin_of(pointer), stored_offsets(pointer), ffi.new("tfp_py_loan *")
+    size = offsets.stop - offsets.start
+    result = lib.tfp_py_lend(core.raw_address(pointer), size, loan) if size else -errno.ENOENT
+    if result == -errno.ENOENT:
+        return pointer.__reduce_ex__(_PROTOCOL)
+    _check(result, size)
+    place = (loan.id, loan.process, loan.handle, loan.offset, loan.size)
+    make_blank, arguments, _ = reduce_by_value(core.blank(type(pointer)), _PROTOCOL)
+    return borrow, (make_blank, arguments, place), state_of(pointer, None)
+
+
+def borrow(make_blank: Any, arguments: tuple[Any, ...], place: tuple[int, ...]) -> Any:
+    cls = type(make_blank(*arguments))
+    loan, region = ffi.new("tfp_py_loan *", place), Resource(lib.tfp_py_region_free)
+    result = region.acquire(lib.tfp_py_region_borrow, loan)
+    if result == -errno.ENOENT:
+        raise NullPointerError(
+            f"the memory of a shared {cls.__name__} has gone: process {loan.process}, which "
+            "sent it, ended before it was received"
+        )
+    _check(result, loan.size)
+    return _owner(cls, region, loan.size)
+
+
+def _register(cls: type[ArrayPointer]) -> None:
+    ForkingPickler.register(cls, _reduce)
+    for subclass in cls.__subclasses__():
+        _register(subclass)
+
+
+def _wait_for_borrowers() -> None:
+    """What a child has sent goes with it, unless it has been received."""
+    parent, fewest, since = parent_process(), None, monotonic()
+    while (count := lib.tfp_py_open_loans(False)) and parent is not None and parent.is_alive():
+        if count != fewest:
+            fewest, since = count, monotonic()
+        is_own = lib.tfp_py_open_loans(True)
+        if monotonic() - since > (_PATIENCE_WITH_OWN if is_own else _PATIENCE_WITH_OTHERS):
+            return
+        sleep(0.002)
+
+
+def _wait_at_exit(_: object = None) -> None:
+    util.Finalize(None, _wait_for_borrowers, exitpriority=-100)  # after the queues have flushed
+
+
+lib.tfp_py_shared_start()
+on_new_class.append(_register)
+_register(ArrayPointer)
+_wait_at_exit()
+util.register_after_fork(util, _wait_at_exit)
