@@ -13,6 +13,16 @@ SECTION = "C runtime"
 WORKLOADS = Path(__file__).parent / "c" / "workloads.c"
 COMPILE = [*CC.split(), "-O2", "-pthread", "-D_GNU_SOURCE"]
 ROUNDS = 9
+HEADERS = {"mimalloc": "mimalloc.h", "jemalloc": "jemalloc/jemalloc.h"}
+MALLOCS = ["tfptr", "glibc", "mimalloc", "jemalloc"]
+# What allocators are usually judged by; c/workloads.c describes each.
+USUAL = {
+    "hand-over": "producer and consumer",
+    "larson": "larson, on two threads",
+    "mixed": "mixed sizes",
+    "shifting": "shifting sizes",
+    "shifting-again": "shifting sizes, a second time",
+}
 
 
 def installed(contender):
@@ -21,9 +31,9 @@ def installed(contender):
         found = attempt("pkg-config", "--cflags", "--libs", contender.replace("apr", "apr-1"))
         if not found.returncode:
             return found.stdout.split()
-    if contender == "mimalloc":
-        if not attempt(*COMPILE, "-E", "-", input="#include <mimalloc.h>").returncode:
-            return ["-lmimalloc"]
+    if contender in HEADERS:
+        if not attempt(*COMPILE, "-E", "-", input=f"#include <{HEADERS[contender]}>").returncode:
+            return [f"-l{contender}"]
     return [] if contender == "glibc" else pytest.skip(f"{contender} is not installed")
 
 
@@ -51,18 +61,15 @@ def workload(tmp_path_factory):
     (
         SECTION,
         "allocate and release a block",
-        ["tfptr", "glibc", "talloc", "mimalloc"],
+        ["tfptr", "glibc", "talloc", "mimalloc", "jemalloc"],
         {"glibc": 3, "talloc": 4, "mimalloc": 1 / 1.5},
         "churn",
     ),
     (SECTION, "arena allocate, then reset", ["tfptr", "APR", "talloc"], {"APR": 2}, "arena"),
-    (
-        SECTION,
-        "released on another thread",
-        ["tfptr", "glibc", "mimalloc"],
-        {"glibc": 2},
-        "hand-over",
-    ),
+    *[
+        (SECTION, work, MALLOCS, {"glibc": 2, "mimalloc": 0.9}, case)
+        for case, work in USUAL.items()
+    ],
 )
 def test_time(contender, case, measure, workload):
     measure.reported(lambda: workload(contender, case)[0], ROUNDS)
@@ -79,8 +86,11 @@ def test_two_threads(contender, measure, workload):
     measure.reported(lambda: workload(*job)[0], ROUNDS)
 
 
-@row(
-    SECTION, "peak RSS, 8 million blocks released on another thread", ["tfptr", "glibc", "mimalloc"]
+@rows(
+    *[
+        (SECTION, f"{work}: peak RSS", MALLOCS, dict.fromkeys(MALLOCS[1:], 1 / 1.3), case)
+        for case, work in USUAL.items()
+    ]
 )
-def test_memory_stays_bounded(contender, measure, workload):
-    measure.reported(lambda: workload(contender, "hand-over")[1], 3, unit="B")
+def test_peak_memory(contender, case, measure, workload):
+    measure.reported(lambda: workload(contender, case)[1], 3, unit="B")

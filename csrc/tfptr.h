@@ -480,9 +480,10 @@ typedef struct tfp_stats {
     int64_t pinned_count;
     int64_t pending_bytes; /* handed to the deallocator thread */
     int64_t pending_count;
-    int64_t cached_bytes;     /* free, and kept for reuse */
-    int64_t system_bytes;     /* everything taken through the memory hook */
-    int64_t physical_samples; /* how often the process's memory use has been read */
+    int64_t cached_bytes;        /* free pages, kept for reuse */
+    int64_t system_bytes;        /* everything taken from the system or the hook, resident or not */
+    int64_t physical_samples;    /* how often the process's memory use has been read */
+    int64_t thread_cached_bytes; /* free small blocks that threads keep, beside cached_bytes */
 } tfp_stats;
 
 void tfp_stats_read(tfp_stats *out);
@@ -499,7 +500,7 @@ size_t tfp_max_bytes(void);
 void tfp_set_max_physical_bytes(size_t bytes);
 size_t tfp_max_physical_bytes(void);
 
-/* The most free memory to keep for reuse: 256 MiB by default. 0 keeps none. */
+/* The limit on cached_bytes: 256 MiB by default. 0 keeps none. */
 void tfp_set_cache_bytes(size_t bytes);
 size_t tfp_cache_bytes(void);
 
@@ -510,16 +511,18 @@ size_t tfp_physical_bytes(void);
 size_t tfp_total_physical_bytes(void);
 size_t tfp_available_physical_bytes(void);
 
-/* Reads "512M", "1.5 GiB", "10b" or "50%" (of `whole`), in any case. Units are powers of 1024.
+/* Reads "512M", "512Mi", "1.5 GiB", "1e9", "10b" or "50%" (of `whole`), in any case. Units are
+ * powers of 1024.
  * Fails: TFP_INVALID; TFP_OVERFLOW past INT64_MAX. */
 tfp_status tfp_parse_size(const char *text, size_t whole, size_t *out);
 
 /* ---- The deallocator thread ------------------------------------------------------------------
  * It starts on first need, with signals blocked. It returns large blocks to the system, frees what
- * has lain in the cache for two seconds, and runs TFP_BACKGROUND deallocators. What such a job
- * releases is done as part of it. When the thread is off, cannot start, or is 256 MiB or 1024 jobs
- * behind, the releasing thread does the work. It finishes its backlog and stops before fork and at
- * exit; after a fork it restarts on need, in parent and child.
+ * has lain in the cache for two seconds, empties the caches of idle threads, and runs
+ * TFP_BACKGROUND deallocators. What such a job releases is done as part of it. When the thread is
+ * off, cannot start, or is 256 MiB or 1024 jobs behind, the releasing thread does the work. It
+ * finishes its backlog and stops before fork and at exit; after a fork it restarts on need, in
+ * parent and child.
  */
 
 /* Turning it off waits for its backlog and its exit, unless called on that thread. Callbacks. */
@@ -533,8 +536,8 @@ bool tfp_background_running(void);
  * runs the queued ones itself, and waits for no other deallocator. */
 void tfp_drain(void);
 
-/* Returns free memory to the system, except what other threads keep in their own small caches.
- * Returns whether there was any. */
+/* Empties every thread's cache, and returns all free pages to the system. Returns whether there
+ * were any. */
 bool tfp_trim(void);
 
 /* ---- Embedding -------------------------------------------------------------------------------
@@ -542,15 +545,15 @@ bool tfp_trim(void);
  * exiting does not count.
  */
 
-/* Where every byte comes from. `allocate` returns 16-byte aligned memory, or NULL. Both may be
- * called from any thread, and must not call the runtime. */
+/* Where every byte comes from. `allocate` returns 16-byte aligned memory at an address below
+ * 2^56, or NULL. Both may be called from any thread, and must not call the runtime. */
 typedef struct tfp_memory_hook {
     void *(*allocate)(void *context, size_t size, bool zeroed);
     void (*release)(void *context, void *memory, size_t size);
     void *context;
 } tfp_memory_hook;
 
-/* Copies `hook`; NULL restores malloc.
+/* Copies `hook`; NULL restores the system's own pages.
  * Fails: TFP_INVALID for a missing function; TFP_BUSY unless the runtime is unused or shut down. */
 tfp_status tfp_set_memory_hook(const tfp_memory_hook *hook);
 

@@ -20,7 +20,7 @@ static inline pool *pool_new(void) {
 #define pool_allocate tfp_arena_bump
 #define pool_reset tfp_arena_reset
 
-#elif defined(WITH_glibc)
+#elif defined(WITH_glibc) || defined(WITH_jemalloc)
 #define object_new malloc
 #define object_bytes(object) (object)
 #define object_release free
@@ -28,7 +28,8 @@ static inline pool *pool_new(void) {
 #elif defined(WITH_mimalloc)
 #include <mimalloc.h>
 
-#define object_new mi_malloc_small
+#define object_new mi_malloc
+#define object_new_small mi_malloc_small
 #define object_bytes(object) (object)
 #define object_release mi_free
 
@@ -60,4 +61,8 @@ static inline pool *pool_new(void) {
 }
 #define pool_allocate apr_palloc
 #define pool_reset apr_pool_clear
+#endif
+
+#ifndef object_new_small
+#define object_new_small object_new
 #endif

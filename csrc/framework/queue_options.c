@@ -224,8 +224,8 @@ static tfp_queue **name_step(tfp_queue *from, uint64_t hash, unsigned depth) {
 
 /* A reference to the living queue with this one's name; or NULL, having given it the name. */
 static tfp_queue *queue_claim_name(tfp_queue *queue) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, named_queues_start);
+    static tfp__once_flag once = TFP__ONCE_INIT;
+    tfp__once(&once, named_queues_start);
     const tfp_queue_options *options = &queue->options;
     queue->name_hash = text_hash(text_hash(1, options->container), options->shared_name);
     tfp__lock(&named_queues_lock.mutex);

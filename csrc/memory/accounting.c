@@ -25,14 +25,30 @@ static struct {
 } physical_sample;
 static _Atomic int64_t physical_samples;
 
+static int64_t thread_bytes(const tfp__thread *thread) {
+    return (int32_t)atomic_load(&thread->tally);
+}
+
+static int64_t thread_count(const tfp__thread *thread) {
+    int64_t tally = TFP__GET(thread->tally);
+    return TFP__GET(thread->count) + (tally - (int32_t)tally) / TFP__TALLY_BLOCK;
+}
+
+/* This also moves the count out of the tally. A bin is small, so the fast path never goes far
+ * without coming here, and the tally cannot overflow. */
+static void thread_update(tfp__thread *thread, int64_t bytes, int added_count) {
+    TFP__SET(thread->count, thread_count(thread) + added_count);
+    TFP__SET(thread->tally, bytes);
+}
+
 /* The functions from here to tfp__charge need the registry's lock. */
 
 static held_figures held_now(void) {
     held_figures total = reported;
     TFP__EACH(link, &registered_threads) {
         tfp__thread *thread = TFP__CONTAINER(link, tfp__thread, link);
-        total.bytes += atomic_load(&thread->bytes);
-        total.count += TFP__GET(thread->count);
+        total.bytes += thread_bytes(thread);
+        total.count += thread_count(thread);
         total.pinned_bytes += TFP__GET(thread->pinned_bytes);
         total.pinned_count += TFP__GET(thread->pinned_count);
     }
@@ -43,7 +59,7 @@ static held_figures held_now(void) {
 static void raise_peak(int64_t held, const tfp__thread *thread) {
     int64_t highest = held, limit = (int64_t)TFP__GET(max_bytes);
     if (thread)
-        highest += TFP__GET(thread->highest_bytes) - TFP__GET(thread->bytes);
+        highest += TFP__GET(thread->highest_bytes) - thread_bytes(thread);
     if (limit && highest > limit)
         highest = limit;
     if (highest > peak_bytes)
@@ -61,8 +77,8 @@ static void thread_report(tfp__thread *thread) {
     if (!thread)
         return;
     raise_peak(held_now().bytes, thread);
-    reported.bytes += TFP__GET(thread->bytes);
-    TFP__SET(thread->bytes, 0);
+    reported.bytes += thread_bytes(thread);
+    thread_update(thread, 0, 0);
     TFP__SET(thread->highest_bytes, 0);
 }
 
@@ -117,23 +133,22 @@ static tfp_status charge_shared(tfp__thread *thread, int64_t bytes, int count) {
 }
 
 static bool charge_thread(tfp__thread *thread, int64_t bytes, int count) {
-    int64_t before = TFP__GET(thread->bytes), after = before + bytes;
+    int64_t before = thread_bytes(thread), after = before + bytes;
     if (bytes > TFP__REPORT_BYTES || after > TFP__REPORT_BYTES)
         return false;
-    if (!TFP__GET(tfp__limited)) {
-        TFP__SET(thread->bytes, after);
-    } else {
+    if (TFP__GET(tfp__limited)) {
         if (near_limit)
             return false;
-        atomic_store(&thread->bytes, after);
+        int64_t tally = TFP__GET(thread->tally);
+        atomic_store(&thread->tally, tally + bytes);
         if (near_limit) {
-            TFP__SET(thread->bytes, before);
+            TFP__SET(thread->tally, tally);
             return false;
         }
     }
+    thread_update(thread, after, count);
     if (after > TFP__GET(thread->highest_bytes))
-        TFP__SET(thread->highest_bytes, after);
-    TFP__SET(thread->count, TFP__GET(thread->count) + count);
+        TFP__SET(thread->highest_bytes, (int32_t)after);
     return true;
 }
 
@@ -146,16 +161,15 @@ tfp_status tfp__charge(size_t bytes, int count) {
         tfp_status status = charge_shared(thread, (int64_t)bytes, count);
         tfp__unlock(&tfp__registry_mutex);
         /* The cache is never the reason for a refusal, even where nothing else may be reclaimed. */
-        if (status != TFP_PHYSICAL_LIMIT || trimmed || !tfp__spans_trim())
+        if (status != TFP_PHYSICAL_LIMIT || trimmed || !tfp__heaps_trim())
             return status;
     }
 }
 
 void tfp__account(int64_t bytes, int count, int64_t pinned_bytes, int pinned_count) {
     tfp__thread *thread = tfp__thread_get();
-    if (thread && TFP__GET(thread->bytes) + bytes >= -TFP__REPORT_BYTES) {
-        TFP__SET(thread->bytes, TFP__GET(thread->bytes) + bytes);
-        TFP__SET(thread->count, TFP__GET(thread->count) + count);
+    if (thread && bytes <= 0 && thread_bytes(thread) + bytes >= -TFP__REPORT_BYTES) {
+        thread_update(thread, thread_bytes(thread) + bytes, count);
         TFP__SET(thread->pinned_bytes, TFP__GET(thread->pinned_bytes) + pinned_bytes);
         TFP__SET(thread->pinned_count, TFP__GET(thread->pinned_count) + pinned_count);
         return;
@@ -170,10 +184,18 @@ void tfp__account(int64_t bytes, int count, int64_t pinned_bytes, int pinned_cou
     tfp__unlock(&tfp__registry_mutex);
 }
 
+static void thread_heed_limits(tfp__thread *thread) {
+    if (tfp__limited)
+        thread->detours |= TFP__LIMITED;
+    else
+        thread->detours &= (uint8_t)~TFP__LIMITED;
+}
+
 void tfp__registry_add(tfp__thread *thread) {
     tfp__lock(&tfp__registry_mutex);
     tfp__list_push(&registered_threads, &thread->link);
     registered_count++;
+    thread_heed_limits(thread);
     update_near_limit(0);
     tfp__unlock(&tfp__registry_mutex);
 }
@@ -189,17 +211,11 @@ void tfp__registry_remove(tfp__thread *thread) {
     tfp__unlock(&tfp__registry_mutex);
 }
 
-tfp__thread *tfp__registry_any(const tfp__thread *except) {
-    tfp__thread *found = NULL;
+tfp__thread *tfp__registry_next(tfp__thread *thread) {
     tfp__lock(&tfp__registry_mutex);
-    TFP__EACH(link, &registered_threads) {
-        if (!except || link != &except->link) {
-            found = TFP__CONTAINER(link, tfp__thread, link);
-            break;
-        }
-    }
+    tfp__link *link = thread ? thread->link.next : registered_threads.next;
     tfp__unlock(&tfp__registry_mutex);
-    return found;
+    return link && link != &registered_threads ? TFP__CONTAINER(link, tfp__thread, link) : NULL;
 }
 
 /* A figure read between one thread's addition and another's subtraction can be below zero. */
@@ -217,9 +233,14 @@ void tfp_stats_read(tfp_stats *out) {
                        .peak_bytes = peak_bytes,
                        .pinned_bytes = at_least_zero(held.pinned_bytes),
                        .pinned_count = at_least_zero(held.pinned_count),
-                       .cached_bytes = (int64_t)tfp__spans_cached(),
+                       .cached_bytes = (int64_t)tfp__heaps_cached(),
                        .system_bytes = (int64_t)tfp__system_bytes(),
-                       .physical_samples = physical_samples};
+                       .physical_samples = physical_samples,
+                       .thread_cached_bytes = (int64_t)tfp__shared_batch_bytes()};
+    TFP__EACH(link, &registered_threads) {
+        tfp__thread *thread = TFP__CONTAINER(link, tfp__thread, link);
+        out->thread_cached_bytes += (int64_t)tfp__cache_bytes(thread);
+    }
     tfp__unlock(&tfp__registry_mutex);
     tfp__worker_pending(&out->pending_bytes, &out->pending_count);
 }
@@ -229,7 +250,7 @@ void tfp_stats_reset_peak(void) {
     tfp__lock(&tfp__registry_mutex);
     TFP__EACH(link, &registered_threads) {
         tfp__thread *thread = TFP__CONTAINER(link, tfp__thread, link);
-        TFP__SET(thread->highest_bytes, TFP__GET(thread->bytes));
+        TFP__SET(thread->highest_bytes, (int32_t)thread_bytes(thread));
     }
     peak_bytes = held_now().bytes;
     tfp__unlock(&tfp__registry_mutex);
@@ -243,6 +264,9 @@ static void set_limit(atomic_size_t *limit, size_t bytes) {
     physical_sample.passed = false;
     update_near_limit(0);
     tfp__limited = max_bytes || max_physical_bytes;
+    TFP__EACH(link, &registered_threads) {
+        thread_heed_limits(TFP__CONTAINER(link, tfp__thread, link));
+    }
     tfp__unlock(&tfp__registry_mutex);
 }
 

@@ -102,15 +102,22 @@ TFP__COLD tfp_status tfp_block_new_with(size_t size, size_t alignment, unsigned 
     return block_make(&plan, alignment > least ? alignment : least, out);
 }
 
-TFP__HOT tfp_status tfp_block_new(size_t size, unsigned flags, tfp_block **out) {
-    tfp_block *block = TFP__LIKELY(!(flags & TFP_UNCOUNTED))
-                           ? tfp__block_new_cached(size, flags & TFP_ALIGNED)
-                           : NULL;
+static TFP__COLD tfp_status block_new_flagged(size_t size, unsigned flags, tfp_block **out) {
+    tfp_block *block =
+        flags & TFP_UNCOUNTED ? NULL : tfp__block_new_cached(size, flags & TFP_ALIGNED);
     if (!TFP__LIKELY(block))
         return tfp_block_new_with(size, 16, flags, NULL, NULL, out);
     *out = block;
     if (flags & TFP_ZEROED)
         memset(block + 1, 0, size);
+    return TFP_OK;
+}
+
+TFP__HOT tfp_status tfp_block_new(size_t size, unsigned flags, tfp_block **out) {
+    tfp_block *block = TFP__LIKELY(!flags) ? tfp__block_new_cached(size, false) : NULL;
+    if (!TFP__LIKELY(block))
+        return block_new_flagged(size, flags, out);
+    *out = block;
     return TFP_OK;
 }
 
@@ -260,13 +267,12 @@ static TFP__COLD bool block_drop_references(tfp_block *block, bool all) {
 }
 
 TFP__HOT bool tfp_block_release(tfp_block *block) {
-    if (!block)
-        return false;
     /* The only holder needs no atomic update: nobody else can be looking. */
-    if (TFP__LIKELY(atomic_load_explicit(&block->state, memory_order_acquire) == TFP__REFERENCE &&
+    if (TFP__LIKELY(block &&
+                    atomic_load_explicit(&block->state, memory_order_acquire) == TFP__REFERENCE &&
                     tfp__block_free_cached(block)))
         return true;
-    return block_drop_references(block, false);
+    return block && block_drop_references(block, false);
 }
 
 bool tfp_block_close(tfp_block *block) {

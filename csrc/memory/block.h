@@ -39,25 +39,25 @@ static inline tfp__extension *tfp__extension_of(const tfp_block *block) {
 }
 
 /* Pops a cached cell for a small block, or returns NULL if anything at all needs more thought. */
-static inline tfp_block *tfp__block_new_cached(size_t size, bool aligned) {
+static TFP__INLINE tfp_block *tfp__block_new_cached(size_t size, bool aligned) {
     enum { OVERHEAD = TFP__HEADER + (TFP__ASAN ? TFP__REDZONE : 0) };
     tfp__thread *thread = tfp__current;
-    if (!TFP__LIKELY(size <= TFP__LINEAR_CELL - OVERHEAD && thread && !TFP__GET(tfp__limited)))
+    if (!TFP__LIKELY(size <= TFP__MAX_CELL - OVERHEAD && thread &&
+                     tfp__cache_enter(thread, UINT8_MAX)))
         return NULL;
-    tfp__bin *bin = &thread->bins[tfp__round_up(size + OVERHEAD, aligned ? 64 : 16) / 16];
-    tfp_block *block = bin->free;
-    int64_t bytes = TFP__GET(thread->bytes) + (int64_t)size;
+    _Atomic tfp__bin *bin = &thread->bins[tfp__class_for(size + OVERHEAD, aligned)];
+    tfp_block *block = tfp__bin_first(TFP__GET(*bin));
+    int64_t tally = TFP__GET(thread->tally) + TFP__TALLY_BLOCK + (int64_t)size;
     if (!TFP__LIKELY(block))
-        return NULL;
-    if (!TFP__LIKELY(bytes <= TFP__GET(thread->highest_bytes))) {
-        if (bytes > TFP__REPORT_BYTES)
-            return NULL;
-        TFP__SET(thread->highest_bytes, bytes);
+        return tfp__cache_leave(thread), NULL;
+    if (!TFP__LIKELY((int32_t)tally <= TFP__GET(thread->highest_bytes))) {
+        if ((int32_t)tally > TFP__REPORT_BYTES)
+            return tfp__cache_leave(thread), NULL;
+        TFP__SET(thread->highest_bytes, (int32_t)tally);
     }
-    bin->free = tfp__cell_next(block);
-    bin->room++;
-    TFP__SET(thread->bytes, bytes);
-    TFP__SET(thread->count, TFP__GET(thread->count) + 1);
+    TFP__SET(*bin, TFP__GET(block->state));
+    tfp__cache_leave(thread);
+    TFP__SET(thread->tally, tally);
     TFP__SET(block->state, TFP__REFERENCE);
     block->size = (uint32_t)size;
     TFP__ASAN_ALLOW(block + 1, size);
@@ -65,19 +65,19 @@ static inline tfp_block *tfp__block_new_cached(size_t size, bool aligned) {
 }
 
 /* The reverse, for a counted, inline block that no other thread can reach. */
-static inline bool tfp__block_free_cached(tfp_block *block) {
+static TFP__INLINE bool tfp__block_free_cached(tfp_block *block) {
     tfp__thread *thread = tfp__current;
-    if (!TFP__LIKELY(thread))
+    if (!TFP__LIKELY(thread && tfp__cache_enter(thread, TFP__CLAIMED)))
         return false;
-    tfp__bin *bin = &thread->bins[block->size_class];
-    int64_t bytes = TFP__GET(thread->bytes) - block->size;
-    if (!TFP__LIKELY(bin->room && bytes >= -TFP__REPORT_BYTES))
-        return false;
+    size_t index = block->size_class;
+    int64_t tally = TFP__GET(thread->tally) - TFP__TALLY_BLOCK - block->size;
+    tfp__bin bin = TFP__GET(thread->bins[index]);
+    if (!TFP__LIKELY(tfp__bin_room(bin) && (int32_t)tally >= -TFP__REPORT_BYTES))
+        return tfp__cache_leave(thread), false;
     TFP__ASAN_FORBID(block + 1, tfp__round_up(block->size, 16));
-    bin->room--;
-    tfp__cell_push(&bin->free, block);
-    TFP__SET(thread->bytes, bytes);
-    TFP__SET(thread->count, TFP__GET(thread->count) - 1);
+    TFP__SET(thread->bins[index], tfp__bin_pushed(bin, block));
+    tfp__cache_leave(thread);
+    TFP__SET(thread->tally, tally);
     return true;
 }
 

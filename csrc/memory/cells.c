@@ -1,255 +1,307 @@
-/* Small blocks. Each size class cuts chunks into cells. A thread keeps a bin and a spare batch of
- * free cells per class, and trades whole batches with the class, which is the only step that locks.
- */
+/* Small blocks. A thread keeps a bin and a spare batch of free cells for each size class. It trades
+ * whole batches with the class, and beyond that with a heap; only those two steps lock. */
 #include "internal.h"
 
-enum { CHUNK_BYTES = 64 << 10, BATCH_BYTES = 16 << 10, MAX_BATCH = 128, SHARED_BATCHES = 8 };
+enum {
+    BATCH_BYTES = 16 << 10,
+    MAX_BATCH = 48,
+    SHARED_BATCHES = 8,
+    WORTH_WATCHING = 1 << 20, /* with less in the heaps, the threads' caches are left alone */
+    SWEEPS_TO_BE_IDLE = 2
+};
 
-typedef struct {
-    tfp__link with_room;
-    tfp_block *free;
-    size_t cells_out;
-} chunk_header;
+/* ---- Size classes ---- */
 
-enum { FIRST_CELL = 64 - TFP__HEADER };
-_Static_assert(sizeof(chunk_header) <= FIRST_CELL, "the chunk's header fits before its cells");
+uint8_t tfp__class_by_units[TFP__MAX_CELL / 16 + 1];
 
-typedef struct {
-    _Alignas(64) tfp__link chunks_with_room;
-    size_t batch_count;
-    tfp_block *batches[SHARED_BATCHES];
-} size_class;
+static struct {
+    uint32_t cell_size;
+    uint16_t batch;
+    /* A bin has room for this many beyond a batch, and keeps as many when it gives a batch up. So a
+     * thread that hovers around either edge does not trade at every step. */
+    uint16_t leeway;
+} classes[TFP__CLASSES];
 
-static size_class size_classes[TFP__CLASSES];
+void tfp__cells_start(void) {
+    uint32_t size = 0;
+    for (uint8_t index = 1; index < TFP__CLASSES; index++) {
+        uint32_t step = size < TFP__LINEAR_CELL ? 16 : 1u << (tfp__log2(size) - 2);
+        memset(&tfp__class_by_units[size / 16 + 1], index, step / 16);
+        size += step;
+        uint16_t batch = (uint16_t)TFP__MAX(TFP__MIN(BATCH_BYTES / size, MAX_BATCH), 1);
+        classes[index].cell_size = size;
+        classes[index].batch = batch;
+        classes[index].leeway = (uint16_t)TFP__MAX(batch / 2, 2);
+    }
+}
+
+static size_t bin_capacity(size_t index) {
+    return (size_t)classes[index].batch + classes[index].leeway;
+}
+
+/* ---- Trading with the heaps ---- */
+
+/* A bin with up to `wanted` cells: none on failure. */
+static tfp__bin cells_from_heap(size_t index, size_t wanted) {
+    size_t cell_size = classes[index].cell_size;
+    tfp__bin bin = tfp__bin_of(NULL, bin_capacity(index));
+    for (tfp_block *runs = tfp__heaps_take(cell_size, wanted), *run; (run = runs);) {
+        runs = tfp__run_next(run);
+        tfp__forbid(run + 1, run->size * cell_size - TFP__HEADER);
+        for (size_t i = run->size; i-- > 0;) {
+            tfp_block *cell = tfp__block_at(run, i * cell_size);
+            if (i) { /* in the first header, these two belong to the heap */
+                tfp__allow(cell, sizeof *cell, false);
+                cell->free_before = 0;
+                cell->heap = run->heap;
+            }
+            cell->size_class = (uint8_t)index;
+            cell->forwards = false;
+            bin = tfp__bin_pushed(bin, cell);
+        }
+    }
+    return bin;
+}
+
+/* Neighbours in the bin are often neighbours in memory, and joining those here needs no lock. */
+static void cells_to_heap(size_t index, tfp__bin bin) {
+    uint32_t cell_size = classes[index].cell_size;
+    tfp_block *runs = NULL;
+    for (tfp_block *cell; (cell = tfp__bin_first(bin));) {
+        bin = TFP__GET(cell->state);
+        if (runs && cell == tfp__block_at(runs, runs->size)) {
+            runs->size += cell_size;
+            continue;
+        }
+        /* The heap will look at both neighbours. Fetching them now keeps its lock short. */
+        __builtin_prefetch(tfp__block_at(cell, cell_size), 1);
+        __builtin_prefetch((void *)((uintptr_t)cell - TFP__HEADER), 1);
+        cell->size = cell_size;
+        if (runs && runs == tfp__block_at(cell, cell_size)) {
+            cell->size += runs->size;
+            runs = tfp__run_next(runs);
+        }
+        tfp__run_push(&runs, cell);
+    }
+    if (runs)
+        tfp__heaps_give(runs);
+}
+
+/* ---- Batches that pass between threads ---- */
+
+static struct {
+    _Alignas(64) atomic_size_t count; /* written under the class's lock */
+    tfp__bin batches[SHARED_BATCHES];
+} shared_batches[TFP__CLASSES];
 
 /* Classes share locks: a fork holds them all, and ThreadSanitizer stops at 64 held at once. */
-enum { CLASS_LOCKS = 16 };
+enum { CLASS_LOCKS = 8 };
 __extension__ static struct {
     _Alignas(64) tfp__mutex mutex;
 } class_locks[CLASS_LOCKS] = {[0 ... CLASS_LOCKS - 1] = {TFP__MUTEX_INIT}};
 
-static tfp__mutex *class_mutex(unsigned index) {
+static tfp__mutex *class_mutex(size_t index) {
     return &class_locks[index % CLASS_LOCKS].mutex;
 }
 
-enum { LAST_LINEAR_CLASS = TFP__LINEAR_CELL / 16 };
-
-static unsigned class_for(size_t cell_size) {
-    if (cell_size <= TFP__LINEAR_CELL)
-        return (unsigned)(cell_size + 15) / 16;
-    unsigned quarter_shift = 61 - (unsigned)__builtin_clzll(cell_size - 1);
-    unsigned quarters = (unsigned)((cell_size - 1) >> quarter_shift) - 3;
-    return LAST_LINEAR_CLASS + (quarter_shift - 7) * 4 + quarters;
+void tfp__cells_each_mutex(void (*apply)(tfp__mutex *mutex)) {
+    for (size_t index = 0; index < CLASS_LOCKS; index++)
+        apply(class_mutex(index));
 }
 
-static size_t class_cell_size(unsigned index) {
-    if (index <= LAST_LINEAR_CLASS)
-        return index * 16;
-    unsigned step = index - LAST_LINEAR_CLASS - 1;
-    return (size_t)(5 + step % 4) << (7 + step / 4);
+static tfp__bin batch_take(size_t index) {
+    if (!TFP__GET(shared_batches[index].count))
+        return 0;
+    tfp__lock(class_mutex(index));
+    size_t count = TFP__GET(shared_batches[index].count);
+    tfp__bin batch = count ? shared_batches[index].batches[--count] : 0;
+    TFP__SET(shared_batches[index].count, count);
+    tfp__unlock(class_mutex(index));
+    return batch;
 }
 
-static size_t class_batch(unsigned index) {
-    size_t cells = BATCH_BYTES / class_cell_size(index);
-    return cells > MAX_BATCH ? MAX_BATCH : cells ? cells : 1;
+static bool batch_give(size_t index, tfp__bin batch) {
+    if (TFP__GET(shared_batches[index].count) == SHARED_BATCHES)
+        return false;
+    tfp__lock(class_mutex(index));
+    size_t count = TFP__GET(shared_batches[index].count);
+    if (count < SHARED_BATCHES) {
+        shared_batches[index].batches[count] = batch;
+        TFP__SET(shared_batches[index].count, count + 1);
+    }
+    tfp__unlock(class_mutex(index));
+    return count < SHARED_BATCHES;
 }
 
-/* A bin has room for this many beyond a batch, and keeps as many when it gives a batch up. So a
- * thread that hovers around either edge does not trade at every step. */
-static size_t class_leeway(unsigned index) {
-    return class_batch(index) / 2;
+static void batches_flush(void) {
+    for (size_t index = 0; index < TFP__CLASSES; index++) {
+        for (size_t left = TFP__GET(shared_batches[index].count); left; left--)
+            cells_to_heap(index, batch_take(index));
+    }
 }
 
-static chunk_header *chunk_new(unsigned index) {
-    size_t cell_size = class_cell_size(index);
-    size_t size = cell_size * 8 < CHUNK_BYTES ? CHUNK_BYTES : FIRST_CELL + cell_size * 8;
-    chunk_header *chunk = tfp__span_take(size, false);
-    if (!chunk)
+/* ---- A thread's cache ---- */
+
+static void watch_caches(void) {
+    if (TFP__GET(tfp__cell_region_bytes) > WORTH_WATCHING)
+        tfp__worker_watch_cache();
+}
+
+/* Fills a bin that is empty, and returns one more cell for the caller. */
+static TFP__COLD tfp_block *bin_refill(tfp__thread *thread, size_t index) {
+    tfp__bin bin = batch_take(index);
+    if (!bin) {
+        /* A thread that uses only a few cells of a class should not get a batch of them. */
+        size_t wanted = TFP__MIN(2u * thread->last_taken[index] + 2, classes[index].batch);
+        thread->last_taken[index] = (uint8_t)wanted;
+        bin = cells_from_heap(index, wanted);
+    }
+    tfp_block *cell = tfp__bin_first(bin);
+    if (!cell)
         return NULL;
-    tfp__allow(chunk, sizeof *chunk, false);
-    *chunk = (chunk_header){0};
-    for (size_t i = (size - FIRST_CELL) / cell_size; i-- > 0;) {
-        size_t offset = FIRST_CELL + i * cell_size;
-        tfp_block *cell = (void *)((char *)chunk + offset);
-        tfp__allow(cell, sizeof *cell, false);
-        cell->chunk_offset = (uint16_t)(offset / 16);
-        cell->size_class = (uint8_t)index;
-        cell->forwards = false;
-        tfp__cell_push(&chunk->free, cell);
+    if (tfp__cache_enter(thread, TFP__CLAIMED)) {
+        TFP__SET(thread->bins[index], TFP__GET(cell->state));
+        tfp__cache_leave(thread);
+    } else {
+        cells_to_heap(index, TFP__GET(cell->state));
     }
-    return chunk;
-}
-
-/* Cuts up to `wanted` cells off the class's chunks, keeping their order. Needs the class's lock. */
-static size_t chunks_take(size_class *shared, size_t wanted, tfp_block **list) {
-    size_t taken = 0;
-    while (taken < wanted && !tfp__list_empty(&shared->chunks_with_room)) {
-        chunk_header *chunk =
-            TFP__CONTAINER(shared->chunks_with_room.next, chunk_header, with_room);
-        tfp_block *first = chunk->free, *last;
-        do {
-            last = chunk->free;
-            chunk->free = tfp__cell_next(last);
-            chunk->cells_out++;
-        } while (++taken < wanted && chunk->free);
-        tfp__cell_push(list, last);
-        *list = first;
-        if (!chunk->free)
-            tfp__list_remove(&chunk->with_room);
-    }
-    return taken;
-}
-
-/* Fills the empty `list` with one cell or up to a batch, and returns how many: 0 on failure. */
-static size_t class_take(unsigned index, size_t wanted, tfp_block **list) {
-    size_class *shared = &size_classes[index];
-    tfp__start();
-    tfp__lock(class_mutex(index));
-    size_t taken = wanted;
-    if (shared->batch_count && wanted == class_batch(index))
-        *list = shared->batches[--shared->batch_count];
-    else
-        taken = chunks_take(shared, wanted, list);
-    tfp__unlock(class_mutex(index));
-    chunk_header *chunk = taken ? NULL : chunk_new(index);
-    if (chunk) {
-        tfp__lock(class_mutex(index));
-        tfp__list_push(&shared->chunks_with_room, &chunk->with_room);
-        taken = chunks_take(shared, wanted, list);
-        tfp__unlock(class_mutex(index));
-    }
-    return taken;
-}
-
-/* Puts cells back in their chunks, and gives up the chunks that this leaves wholly free. */
-static void chunks_give(unsigned index, tfp_block *list) {
-    if (!list)
-        return;
-    size_class *shared = &size_classes[index];
-    tfp__link emptied = {0};
-    tfp__lock(class_mutex(index));
-    for (tfp_block *cell = list; cell; cell = list) {
-        list = tfp__cell_next(cell);
-        chunk_header *chunk = (void *)((char *)cell - (size_t)cell->chunk_offset * 16);
-        if (!chunk->free)
-            tfp__list_push(&shared->chunks_with_room, &chunk->with_room);
-        tfp__cell_push(&chunk->free, cell);
-        if (--chunk->cells_out == 0) {
-            tfp__list_remove(&chunk->with_room);
-            tfp__list_push(&emptied, &chunk->with_room);
-        }
-    }
-    tfp__unlock(class_mutex(index));
-    while (!tfp__list_empty(&emptied)) {
-        chunk_header *chunk = TFP__CONTAINER(emptied.next, chunk_header, with_room);
-        tfp__list_remove(&chunk->with_room);
-        tfp__span_give(chunk);
-    }
-}
-
-static void class_give_batch(unsigned index, tfp_block *batch) {
-    size_class *shared = &size_classes[index];
-    tfp__lock(class_mutex(index));
-    bool kept = shared->batch_count < SHARED_BATCHES;
-    if (kept)
-        shared->batches[shared->batch_count++] = batch;
-    tfp__unlock(class_mutex(index));
-    if (!kept)
-        chunks_give(index, batch);
-}
-
-tfp_block *tfp__cell_take(size_t size, bool aligned) {
-    unsigned index =
-        class_for(tfp__round_up(size + TFP__HEADER + tfp__redzone(), aligned ? 64 : 16));
-    tfp__thread *thread = tfp__thread_get();
-    tfp_block *cell = NULL;
-    if (!thread) {
-        class_take(index, 1, &cell);
-        return cell;
-    }
-    tfp__bin *bin = &thread->bins[index];
-    if (!bin->free && thread->spare_batches[index]) {
-        *bin = (tfp__bin){thread->spare_batches[index], class_leeway(index)};
-        thread->spare_batches[index] = NULL;
-    } else if (!bin->free) {
-        size_t batch = class_batch(index), taken = class_take(index, batch, &cell);
-        if (!taken)
-            return NULL;
-        *bin = (tfp__bin){cell, batch - taken + class_leeway(index)};
-    }
-    cell = bin->free;
-    bin->free = tfp__cell_next(cell);
-    bin->room++;
+    watch_caches();
     return cell;
 }
 
-/* For a bin that is full, or has never been used. The oldest cells become the spare batch. */
-static void bin_make_room(tfp__thread *thread, unsigned index) {
-    tfp__bin *bin = &thread->bins[index];
-    size_t kept = class_leeway(index);
-    bin->room = class_batch(index) + (bin->free ? 0 : kept);
-    if (!bin->free)
-        return;
-    tfp_block *last_kept = NULL, *batch = bin->free;
-    while (kept--) {
-        last_kept = batch;
-        batch = tfp__cell_next(batch);
+tfp_block *tfp__cell_take(size_t size, bool aligned) {
+    tfp__thread *thread = tfp__thread_get();
+    size_t index = tfp__class_for(size + TFP__HEADER + tfp__redzone(), aligned);
+    if (!thread || !tfp__cache_enter(thread, TFP__CLAIMED))
+        return tfp__bin_first(cells_from_heap(index, 1));
+    tfp_block *cell = tfp__bin_first(TFP__GET(thread->bins[index]));
+    if (!cell && (cell = tfp__bin_first(TFP__GET(thread->spare_batches[index]))))
+        TFP__SET(thread->spare_batches[index], 0);
+    if (cell)
+        TFP__SET(thread->bins[index], TFP__GET(cell->state));
+    tfp__cache_leave(thread);
+    return cell ? cell : bin_refill(thread, index);
+}
+
+/* For a bin that is full, or has never been used. Its oldest cells become the spare batch, and the
+ * former spare batch is returned. */
+static tfp__bin bin_make_room(tfp__thread *thread, size_t index) {
+    tfp__bin rest = TFP__GET(thread->bins[index]), kept = tfp__bin_of(NULL, bin_capacity(index));
+    tfp__bin surplus = rest ? TFP__GET(thread->spare_batches[index]) : 0;
+    if (rest) {
+        for (size_t left = classes[index].leeway; left; left--) {
+            tfp_block *cell = tfp__bin_first(rest);
+            rest = TFP__GET(cell->state);
+            kept = tfp__bin_pushed(kept, cell);
+        }
+        TFP__SET(thread->spare_batches[index], rest);
     }
-    if (last_kept)
-        TFP__SET(last_kept->state, 0);
-    else
-        bin->free = NULL;
-    if (thread->spare_batches[index])
-        class_give_batch(index, thread->spare_batches[index]);
-    thread->spare_batches[index] = batch;
+    TFP__SET(thread->bins[index], kept);
+    return surplus;
 }
 
 void tfp__cell_give(tfp_block *cell) {
-    unsigned index = cell->size_class;
-    tfp__forbid(cell + 1, class_cell_size(index) - TFP__HEADER);
+    size_t index = cell->size_class;
+    tfp__forbid(cell + 1, classes[index].cell_size - TFP__HEADER);
     cell->forwards = false;
     tfp__thread *thread = tfp__thread_get();
-    if (!thread) {
-        TFP__SET(cell->state, 0);
-        chunks_give(index, cell);
+    if (!thread || !tfp__cache_enter(thread, TFP__CLAIMED)) {
+        cells_to_heap(index, tfp__bin_pushed(tfp__bin_of(NULL, 1), cell));
         return;
     }
-    tfp__bin *bin = &thread->bins[index];
-    if (!bin->room)
-        bin_make_room(thread, index);
-    tfp__cell_push(&bin->free, cell);
-    bin->room--;
+    bool has_room = tfp__bin_room(TFP__GET(thread->bins[index]));
+    tfp__bin surplus = has_room ? 0 : bin_make_room(thread, index);
+    TFP__SET(thread->bins[index], tfp__bin_pushed(TFP__GET(thread->bins[index]), cell));
+    tfp__cache_leave(thread);
+    if (surplus && !batch_give(index, surplus))
+        cells_to_heap(index, surplus);
+    if (!has_room)
+        watch_caches();
 }
 
-void tfp__cells_flush(tfp__thread *thread) {
-    for (unsigned index = 0; index < TFP__CLASSES; index++) {
-        chunks_give(index, thread->bins[index].free);
-        chunks_give(index, thread->spare_batches[index]);
-        thread->bins[index] = (tfp__bin){0};
-        thread->spare_batches[index] = NULL;
+/* ---- Emptying caches ---- */
+
+void tfp__cache_empty(tfp__thread *thread) {
+    for (size_t index = 0; index < TFP__CLASSES; index++) {
+        cells_to_heap(index, TFP__GET(thread->bins[index]));
+        cells_to_heap(index, TFP__GET(thread->spare_batches[index]));
+        TFP__SET(thread->bins[index], 0);
+        TFP__SET(thread->spare_batches[index], 0);
     }
 }
 
-void tfp__cells_trim(void) {
-    if (tfp__current)
-        tfp__cells_flush(tfp__current);
-    for (unsigned index = 0; index < TFP__CLASSES; index++) {
-        size_class *shared = &size_classes[index];
-        tfp_block *batches[SHARED_BATCHES];
-        tfp__lock(class_mutex(index));
-        size_t count = shared->batch_count;
-        memcpy(batches, shared->batches, sizeof batches);
-        shared->batch_count = 0;
-        tfp__unlock(class_mutex(index));
-        while (count)
-            chunks_give(index, batches[--count]);
+void tfp__cells_flush(void) {
+    if (tfp__current && tfp__cache_enter(tfp__current, TFP__CLAIMED)) {
+        tfp__cache_empty(tfp__current);
+        tfp__cache_leave(tfp__current);
     }
+    batches_flush();
 }
 
-void tfp__cells_each_mutex(void (*apply)(tfp__mutex *mutex)) {
-    for (unsigned index = 0; index < CLASS_LOCKS; index++)
-        apply(class_mutex(index));
+size_t tfp__cache_bytes(tfp__thread *thread) {
+    size_t bytes = 0;
+    for (size_t index = 0; index < TFP__CLASSES; index++) {
+        tfp__bin bin = TFP__GET(thread->bins[index]);
+        size_t cells = (bin ? bin_capacity(index) - tfp__bin_room(bin) : 0) +
+                       (TFP__GET(thread->spare_batches[index]) ? classes[index].batch : 0u);
+        bytes += cells * classes[index].cell_size;
+    }
+    return bytes;
 }
+
+size_t tfp__shared_batch_bytes(void) {
+    size_t bytes = 0;
+    for (size_t index = 0; index < TFP__CLASSES; index++)
+        bytes +=
+            TFP__GET(shared_batches[index].count) * classes[index].batch * classes[index].cell_size;
+    return bytes;
+}
+
+/* An empty bin that has room counts: it can fill up with nobody told. */
+static bool cache_is_in_use(tfp__thread *thread) {
+    tfp__bin any = 0;
+    for (size_t index = 0; index < TFP__CLASSES; index++)
+        any |= TFP__GET(thread->bins[index]);
+    return any;
+}
+
+/* Counts a sweep against the thread. Its next use of the cache starts the count again. */
+static bool cache_has_aged(tfp__thread *thread) {
+    uint8_t use = TFP__GET(thread->use);
+    if (use >= TFP__CACHE_USED + SWEEPS_TO_BE_IDLE)
+        return true;
+    if (use != TFP__CACHE_BUSY)
+        atomic_compare_exchange_strong(&thread->use, &use, (uint8_t)(use + 1));
+    return false;
+}
+
+bool tfp__cells_reclaim(bool only_idle) {
+    bool any_claimed = false, any_left = false;
+    tfp__lock(&tfp__departures_mutex);
+    for (tfp__thread *thread = NULL; (thread = tfp__registry_next(thread));) {
+        bool is_idle = only_idle && cache_has_aged(thread);
+        if (only_idle && !is_idle)
+            any_left = true;
+        else if (thread != tfp__current && cache_is_in_use(thread))
+            any_claimed = (thread->detours |= TFP__CLAIMED);
+    }
+    /* After the barrier, a thread is either seen to be in its cache, or will see the claim. */
+    bool is_safe = any_claimed && tfp__barrier_all_threads();
+    for (tfp__thread *thread = NULL; any_claimed && (thread = tfp__registry_next(thread));) {
+        if (!(thread->detours & TFP__CLAIMED))
+            continue;
+        if (is_safe && thread->use != TFP__CACHE_BUSY)
+            tfp__cache_empty(thread);
+        else
+            any_left |= is_safe;
+        thread->detours &= (uint8_t)~TFP__CLAIMED;
+    }
+    tfp__unlock(&tfp__departures_mutex);
+    tfp__cells_flush();
+    return any_left;
+}
+
+/* ---- Records ---- */
 
 void *tfp__record_new(size_t size) {
     if (!tfp__fits_cell(size)) {

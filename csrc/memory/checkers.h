@@ -37,18 +37,24 @@
 
 enum { TFP__REDZONE = 16 };
 
+/* Set by tfp__start. Asking Valgrind each time would slow every run down. */
+extern __attribute__((visibility("hidden"))) bool tfp__under_valgrind;
+
 /* Forbidden bytes to leave after each allocation, so that an overrun meets no valid header. */
 static inline size_t tfp__redzone(void) {
-    return TFP__ASAN || RUNNING_ON_VALGRIND ? TFP__REDZONE : 0;
+    return TFP__ASAN || tfp__under_valgrind ? TFP__REDZONE : 0;
 }
 
 static inline void tfp__forbid(void *memory, size_t size) {
     TFP__ASAN_FORBID(memory, size);
-    (void)VALGRIND_MAKE_MEM_NOACCESS(memory, size);
+    if (tfp__under_valgrind)
+        (void)VALGRIND_MAKE_MEM_NOACCESS(memory, size);
 }
 
 static inline void tfp__allow(void *memory, size_t size, bool initialised) {
     TFP__ASAN_ALLOW(memory, size);
+    if (!tfp__under_valgrind)
+        return;
     if (initialised)
         (void)VALGRIND_MAKE_MEM_DEFINED(memory, size);
     else

@@ -1,12 +1,14 @@
 /* Threads coming and going, fork, trimming, shutdown and unloading. */
 #include "internal.h"
 
+size_t tfp__page_bytes;
+bool tfp__under_valgrind;
 TFP__THREAD_LOCAL tfp__thread *tfp__current;
 static TFP__THREAD_LOCAL bool thread_is_exiting;
 
 static atomic_bool threads_can_attach;
 /* The outermost lock. A thread's exit is outside its author's control, so may meet a shutdown. */
-static tfp__mutex departures_mutex = TFP__MUTEX_INIT;
+tfp__mutex tfp__departures_mutex = TFP__MUTEX_INIT;
 static tfp__mutex object_locks_mutex = TFP__MUTEX_INIT;
 static tfp__link object_locks;
 
@@ -16,28 +18,33 @@ static void thread_forget(tfp__thread *thread) {
 }
 
 static void thread_detach(tfp__thread *thread) {
-    *thread->owner_slot = NULL;
-    tfp__cells_flush(thread);
+    tfp__cache_empty(thread);
     thread_forget(thread);
 }
 
-static void on_thread_exit(void *unused) {
-    (void)unused;
+static void on_thread_exit(void) {
     thread_is_exiting = true;
-    tfp__lock(&departures_mutex);
-    if (tfp__current) /* a shutdown may have taken it already */
-        thread_detach(tfp__current);
-    tfp__unlock(&departures_mutex);
+    tfp__lock(&tfp__departures_mutex);
+    /* It is missing if a shutdown has taken it, or if the system has reset the variable. */
+    tfp__thread *own = tfp__current;
+    for (tfp__thread *thread = NULL; !own && (thread = tfp__registry_next(thread));)
+        own = thread->id == tfp__thread_id() ? thread : NULL;
+    tfp__current = NULL;
+    if (own)
+        thread_detach(own);
+    tfp__unlock(&tfp__departures_mutex);
 }
 
 tfp__thread *tfp__thread_attach(void) {
     tfp__start();
-    if (thread_is_exiting || !threads_can_attach || !tfp__thread_exit_arm(&tfp__current))
+    if (thread_is_exiting || !threads_can_attach || !tfp__thread_exit_arm())
         return NULL;
     tfp__thread *thread = tfp__system_allocate(sizeof *thread, true);
     if (!thread)
         return NULL;
+    thread->use = TFP__CACHE_USED;
     thread->owner_slot = &tfp__current;
+    thread->id = tfp__thread_id();
     tfp__registry_add(thread);
     return tfp__current = thread;
 }
@@ -65,7 +72,7 @@ static void each_object_mutex(void (*apply)(tfp__mutex *mutex)) {
 static void each_runtime_mutex(void (*apply)(tfp__mutex *mutex)) {
     apply(&tfp__registry_mutex);
     tfp__cells_each_mutex(apply);
-    apply(&tfp__spans_mutex);
+    tfp__heaps_each_mutex(apply);
     apply(&tfp__worker_mutex);
 }
 
@@ -73,8 +80,8 @@ static void before_fork(void) {
     tfp__start(); /* a child that found the start unfinished would install these handlers again */
     tfp__worker_pause();
     /* With the thread gone, nothing would empty the cache in either process. */
-    tfp__spans_trim();
-    tfp__lock(&departures_mutex);
+    tfp__heaps_trim();
+    tfp__lock(&tfp__departures_mutex);
     tfp__lock(&object_locks_mutex);
     each_object_mutex(tfp__lock);
     each_runtime_mutex(tfp__lock);
@@ -84,7 +91,7 @@ static void after_fork_in_parent(void) {
     each_runtime_mutex(tfp__unlock);
     each_object_mutex(tfp__unlock);
     tfp__unlock(&object_locks_mutex);
-    tfp__unlock(&departures_mutex);
+    tfp__unlock(&tfp__departures_mutex);
     tfp__worker_resume();
 }
 
@@ -92,8 +99,12 @@ static void after_fork_in_child(void) {
     tfp__worker_in_child();
     each_runtime_mutex(tfp__unlock);
     /* The lost threads may have been halfway through a free list, so their cells stay unused. */
-    for (tfp__thread *lost; (lost = tfp__registry_any(tfp__current));)
-        thread_forget(lost);
+    for (tfp__thread *kept = NULL, *thread; (thread = tfp__registry_next(kept));) {
+        if (thread == tfp__current)
+            kept = thread;
+        else
+            thread_forget(thread);
+    }
     TFP__EACH(link, &object_locks) {
         tfp__object_lock *lock = TFP__CONTAINER(link, tfp__object_lock, link);
         if (lock->in_child)
@@ -101,23 +112,26 @@ static void after_fork_in_child(void) {
     }
     each_object_mutex(tfp__unlock);
     tfp__unlock(&object_locks_mutex);
-    tfp__unlock(&departures_mutex);
+    tfp__unlock(&tfp__departures_mutex);
 }
 
 static void start_once(void) {
+    tfp__page_bytes = tfp__page_size();
+    tfp__under_valgrind = RUNNING_ON_VALGRIND;
+    tfp__cells_start();
     tfp__on_fork(before_fork, after_fork_in_parent, after_fork_in_child);
-    threads_can_attach = !RUNNING_ON_VALGRIND && tfp__thread_exit_install(on_thread_exit);
+    threads_can_attach = !tfp__under_valgrind && tfp__thread_exit_install(on_thread_exit);
 }
 
 void tfp__start(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_once);
+    static tfp__once_flag once = TFP__ONCE_INIT;
+    tfp__once(&once, start_once);
 }
 
 bool tfp_trim(void) {
     tfp__start();
-    tfp__cells_trim();
-    bool released = tfp__spans_trim();
+    tfp__cells_reclaim(false);
+    bool released = tfp__heaps_trim();
     return tfp__malloc_trim() || released;
 }
 
@@ -130,10 +144,12 @@ void tfp__reclaim(tfp_status refusal) {
 tfp_status tfp_shutdown(void) {
     tfp__start();
     tfp__worker_pause();
-    tfp__lock(&departures_mutex);
-    for (tfp__thread *thread; (thread = tfp__registry_any(NULL));)
+    tfp__lock(&tfp__departures_mutex);
+    for (tfp__thread *thread; (thread = tfp__registry_next(NULL));) {
+        *thread->owner_slot = NULL;
         thread_detach(thread);
-    tfp__unlock(&departures_mutex);
+    }
+    tfp__unlock(&tfp__departures_mutex);
     tfp_trim();
     tfp__worker_resume();
     return tfp__system_bytes() ? TFP_BUSY : TFP_OK;
@@ -143,6 +159,8 @@ tfp_status tfp_shutdown(void) {
  * that no thread is left to run code that is about to go. It comes after the embedder's
  * destructors. */
 __attribute__((destructor(101))) static void on_unload(void) {
+    if (!tfp__threads_outlive_destructors())
+        return;
     tfp__worker_pause();
     if (atomic_exchange(&threads_can_attach, false))
         tfp__thread_exit_remove();

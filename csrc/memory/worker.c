@@ -2,6 +2,7 @@
 #include "internal.h"
 
 enum { BACKLOG_JOBS = 1024, BACKLOG_BYTES = 256 << 20 };
+#define SWEEP_INTERVAL (TFP__SECOND / 2)
 
 typedef enum { WORKER_ABSENT, WORKER_RUNNING, WORKER_STOPPING } worker_phase;
 
@@ -55,17 +56,23 @@ static void worker_run_first(void) {
     tfp__wake_all(&worker.made_progress);
 }
 
-/* Sweeps the cache, then sleeps until there is work or another sweep is due. Needs the lock. */
+/* Sweeps the caches if that is due. Returns when to call again: TFP__FOREVER if they are empty. */
+static int64_t worker_sweep(void) {
+    static int64_t due;
+    if (tfp__now() < due)
+        return due;
+    bool any_left = tfp__cells_reclaim(true);
+    any_left |= tfp__heaps_sweep();
+    due = tfp__now() + SWEEP_INTERVAL;
+    return any_left ? due : TFP__FOREVER;
+}
+
+/* Sweeps, then sleeps until there is work or another sweep is due. Needs the lock. */
 static void worker_idle(void) {
-    /* Cleared before the cache is read: a span cached from now on is either seen, or sets it. */
-    bool was_watching = atomic_exchange(&worker.watches_cache, false);
+    /* Cleared before the caches are read: what is cached from now on is either seen, or sets it. */
+    worker.watches_cache = false;
     tfp__unlock(&tfp__worker_mutex);
-    int64_t next_sweep = tfp__spans_expire();
-    if (was_watching && next_sweep == TFP__FOREVER) {
-        tfp__cells_trim();
-        tfp__spans_trim();
-        tfp__system_tidy();
-    }
+    int64_t next_sweep = worker_sweep();
     tfp__lock(&tfp__worker_mutex);
     if (next_sweep != TFP__FOREVER)
         worker.watches_cache = true;

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(
 
 # `interrupted(step)` repeats a step under a timer, and checks that each signal reached it.
 HARNESS = """
-    import gc, random, signal, numpy as np, tfptr
+    import gc, random, signal, time, numpy as np, tfptr
     from tfptr import PaddingFIFOQueue as Queue
     gc.disable()
     random.seed(0)
@@ -28,8 +28,10 @@ HARNESS = """
         signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 3e-4))
         while signal.getitimer(signal.ITIMER_REAL)[0]:
             step()
-        for _ in range(10_000_000):  # the signal is on its way
-            pass
+        # The signal is on its way. While a thread is being started it goes to one of NumPy's, and
+        # 3.11 then notices it only after giving up the GIL.
+        for _ in range(2000):
+            time.sleep(1e-4)
 
     def interrupted(step, after=lambda error: None, times=600):
         for _ in range(times):

@@ -55,36 +55,33 @@ static void hook_release(void *context, void *memory, size_t size) {
     free(memory);
 }
 
-static tfp_block *hoarded_cells;
 static tfp_stats before_attempt;
-static long refusals_before_attempt;
+static atomic_long requests_left;
 
+static bool refuse_when_none_are_left(void) {
+    return count_up(&requests_left, -1) <= 0;
+}
+
+/* With its cache claimed, the thread asks a heap for each cell. */
 void starve_begin(long allowed) {
     tfp_drain();
-    tfp__cells_trim();
-    tfp__spans_trim();
-    hook_refuse(0, FOREVER);
-    for (size_t size = 0; tfp__fits_cell(size); size += size < TFP__LINEAR_CELL ? 16 : size / 8) {
-        for (tfp_block *cell; (cell = tfp__cell_take(size, false));)
-            tfp__cell_push(&hoarded_cells, cell);
-    }
+    tfp__thread_get();
     before_attempt = stats_now();
-    refusals_before_attempt = hook_refusals;
-    hook_refuse(allowed, FOREVER);
+    requests_left = allowed;
+    tfp__heaps_refuse = refuse_when_none_are_left;
+    if (tfp__current)
+        tfp__current->detours |= TFP__CLAIMED;
 }
 
 bool starve_end(tfp_status status, const char *file, int line) {
-    hook_refuse(0, 0);
-    while (hoarded_cells) {
-        tfp_block *cell = hoarded_cells;
-        hoarded_cells = tfp__cell_next(cell);
-        tfp__cell_give(cell);
-    }
+    tfp__heaps_refuse = NULL;
+    if (tfp__current)
+        tfp__current->detours &= (uint8_t)~TFP__CLAIMED;
     if (!status)
         return true;
     tfp_stats after = stats_now();
     check_equal(status, TFP_NO_MEMORY, file, line, "the status is TFP_NO_MEMORY");
-    check_equal(hook_refusals > refusals_before_attempt, true, file, line, "the hook refused");
+    check_equal(requests_left < 0, true, file, line, "a request was refused");
     check_equal(after.live_bytes, before_attempt.live_bytes, file, line, "live_bytes is kept");
     check_equal(after.live_count, before_attempt.live_count, file, line, "live_count is kept");
     check_equal(after.pinned_bytes, before_attempt.pinned_bytes, file, line, "pins are kept");
@@ -154,6 +151,10 @@ const bool under_tsan = false;
 
 bool under_checker(void) {
     return under_tsan || tfp__redzone();
+}
+
+bool resident_memory_is_ours(void) {
+    return !under_checker() && !getenv("CHECK_EMULATED");
 }
 
 /* ---- Small helpers ---- */

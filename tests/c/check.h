@@ -39,8 +39,8 @@
         }                                                                                          \
     } while (0)
 
-/* Fails each allocation of `call` in turn, until it succeeds. Each attempt finds no free memory in
- * the runtime, and must return TFP_NO_MEMORY, keep the figures and leave `unchanged` true. */
+/* Fails each allocation of `call` in turn, until it succeeds. Each attempt must return
+ * TFP_NO_MEMORY, keep the figures and leave `unchanged` true. */
 #define CHECK_EACH_FAILURE(call, unchanged)                                                        \
     for (long check_allowed = 0;; check_allowed++) {                                               \
         starve_begin(check_allowed);                                                               \
@@ -71,6 +71,8 @@ void check_in_child(void (*body)(void));
 extern const bool under_tsan;
 /* A sanitizer or Valgrind is slowing the program down and has replaced malloc. */
 bool under_checker(void);
+/* Neither a checker nor an emulator adds to tfp_physical_bytes, or hides it. */
+bool resident_memory_is_ours(void);
 
 /* These must succeed. An adopted block has no bytes: it is there for its deallocator. */
 tfp_block *block_made(size_t size, unsigned flags);

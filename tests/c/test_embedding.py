@@ -106,7 +106,7 @@ def test_it_cannot_print_or_abort(shared_library):
         r"_*(abort|exit|assert_fail|raise|perror|write|std(out|err)|f?put[sc]|[vfd]*printf).*"
     )
     imported = symbols("--dynamic", "--undefined-only", shared_library)
-    assert "malloc" in imported
+    assert "mmap" in imported
     assert [name for name in imported if re.fullmatch(forbidden, name)] == []
 
 

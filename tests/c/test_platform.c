@@ -1,7 +1,7 @@
 /* The machine's memory figures, read from a made-up file tree. */
 #include "check.h"
 
-#include "memory/platform.h"
+#include "platform/platform.h"
 
 #include <ftw.h>
 #include <stdio.h>
@@ -34,7 +34,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 }
 
 static void check_and_remove_tree(size_t total, size_t available) {
-    tfp__machine_memory memory = tfp__machine_memory_read(root);
+    tfp__machine_memory memory = tfp__machine_memory_under(root);
     CHECK_EQ(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
     CHECK_EQ(memory.total, total);
     CHECK_EQ(memory.available, available);
@@ -69,6 +69,25 @@ TEST(a_container_sees_its_own_group_at_the_mount) {
     write_file("sys/fs/cgroup/memory/memory.stat",
                "cache 0\ninactive_file 1\ntotal_inactive_file 1000\n");
     check_and_remove_tree(4096, 2096);
+}
+
+TEST(a_hidden_parents_limit_binds) {
+    tree_make("4:memory:/pod/job\n");
+    write_file("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
+    write_file("sys/fs/cgroup/memory/memory.usage_in_bytes", "1000\n");
+    write_file("sys/fs/cgroup/memory/memory.stat",
+               "cache 0\nhierarchical_memory_limit 8192\nhierarchical_memsw_limit 9\n");
+    check_and_remove_tree(8192, 7192);
+}
+
+TEST(memory_may_share_its_line_and_its_mount) {
+    tree_make("10:pids:/a:memory:/b\n3:cpu,memory:/job\n");
+    write_file("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "4096\n");
+    write_file("sys/fs/cgroup/memory/b/memory.limit_in_bytes", "1\n");
+    check_and_remove_tree(4096, 4096);
+    tree_make("junk\n3:memory,cpu:/job");
+    write_file("sys/fs/cgroup/memory,cpu/job/memory.limit_in_bytes", "4096\n");
+    check_and_remove_tree(4096, 4096);
 }
 
 TEST(a_group_past_its_limit_has_nothing_available) {

@@ -11,7 +11,7 @@ static long double estimate(const char *text, size_t whole) {
     unit += strspn(unit, " \t\r\n\f\v");
     if (*unit == '%')
         return number * whole / 100;
-    const char *prefixes = "bkmgt", *prefix = *unit ? strchr(prefixes, tolower(*unit)) : prefixes;
+    const char *prefixes = "bkmgtp", *prefix = *unit ? strchr(prefixes, tolower(*unit)) : prefixes;
     CHECK(prefix);
     return number * (UINT64_C(1) << 10 * (prefix - prefixes));
 }

@@ -10,7 +10,16 @@ from tfptr import ArgumentError, BytePointer, OutOfMemoryError, Pointer
 
 @pytest.mark.parametrize(
     ("given", "size"),
-    [(4096, 4096), (np.int64(5), 5), (1e9, 10**9), ("512M", 512 << 20), (" 1.5 GiB\n", 3 << 29)],
+    [
+        (4096, 4096),
+        (np.int64(5), 5),
+        (1e9, 10**9),
+        ("512M", 512 << 20),
+        (" 1.5 GiB\n", 3 << 29),
+        ("512Mi", 512 << 20),
+        ("1e9", 10**9),
+        ("1_000_000", 10**6),
+    ],
 )
 def test_sizes_as_users_give_them(given, size):
     tfptr.configure(max_bytes=given, max_physical_bytes=given)

@@ -40,9 +40,11 @@ class Stats(NamedTuple):
     cached_bytes: int
     """Free, and kept for reuse."""
     system_bytes: int
-    """Everything that the runtime has taken from malloc."""
+    """Everything that the runtime has taken from the system, resident or not."""
     physical_samples: int
     """How often the process's memory use has been read."""
+    thread_cached_bytes: int
+    """Free small blocks that threads keep at hand, beside `cached_bytes`."""
 
 
 def stats(*, reset_peak: bool = False) -> Stats:
@@ -61,13 +63,13 @@ def parse_size(text: str, whole: int) -> int:
         raise wrong_type("the size", "a str", text)
     size = ffi.new("size_t *")
     whole = as_long_count(whole, "the whole")
-    spelled = " ".join(text.split()).replace("\0", "?").encode("ascii", "replace")
+    spelled = " ".join(text.split()).replace("_", "").replace("\0", "?").encode("ascii", "replace")
     status = lib.tfp_parse_size(spelled, whole, size)
     if status == lib.TFP_OVERFLOW:
         raise RangeError(f"the size {text!r} does not fit in 64 bits")
     if status:
         raise ArgumentError(
-            f"cannot read {text!r} as a size; write 4096, '512M', '1.5 GiB' or '50%'"
+            f"cannot read {text!r} as a size; write 4096, '1e9', '512M', '1.5 GiB' or '50%'"
         )
     return int(size[0])
 
