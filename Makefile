@@ -8,12 +8,13 @@ C_WARNINGS := -std=c11 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
 OTHER_PYTHONS := 3.10 3.13 3.14t
 COMPILED := $(wildcard csrc/*.[ch] csrc/*/*.[ch] tfptr/core/*.h tfptr/core/*.py tfptr/core/*.pxd) \
     tfptr/framework/buffer_data.py \
-    $(addprefix tfptr/batching/,c_types.pxd reading.py transfer.py requests.py scheduling.py)
+    $(addprefix tfptr/batching/,c_types.pxd reading.py transfer.py requests.py scheduling.py) \
+    $(addprefix tfptr/tf/,c_types.h c_types.pxd tensors.py calls.py)
 SOURCE_FOLDERS := csrc tfptr tests examples benchmarks
 # What a copy of the tree needs to build and to run the Python tests.
 COPIED := LICENSE MANIFEST.in README.md build_ffi.py pyproject.toml csrc docs examples tests tfptr
 
-.PHONY: demo test test-all test-asan test-numpy coverage fuzz soak bench chart lint format clean
+.PHONY: demo test test-all test-asan test-install test-numpy coverage fuzz soak bench chart lint format clean
 
 demo: $(VENV)/.built
 	$(PY) examples/quickstart.py $(if $(FILE),"$(FILE)")
@@ -32,6 +33,11 @@ build/pythons/%t:
 
 build/pythons/%:
 	micromamba create --yes --quiet --prefix $(abspath $@) -c conda-forge python=$*
+
+# The README's command, on the oldest and the newest versions that it allows. It downloads 1 GB.
+test-install: build/pythons/3.10 build/pythons/3.14
+	$(PYTHON) -m tests.tf.check_install --oldest build/pythons/3.10/bin/python
+	$(PYTHON) -m tests.tf.check_install build/pythons/3.14/bin/python
 
 # These watch resident memory, which ASan's quarantine of freed blocks makes grow.
 RSS_TESTS := test_memory.py::test_memory_is_flat test_memory.py::test_long_strings
@@ -112,5 +118,5 @@ $(VENV)/.built: $(VENV)/.created pyproject.toml build_ffi.py $(COMPILED)
 
 $(VENV)/.dev: $(VENV)/.created pyproject.toml
 	$(PIP) --group dev
-	$(PIP) --editable '.[tensorflow]' || echo "No TensorFlow for this Python: its tests will skip."
+	$(PIP) --editable '.[tensorflow-cpu]' || echo "No TensorFlow for this Python: its tests will skip."
 	touch $@

@@ -36,6 +36,7 @@ COMPILED = {
         f"tfptr/batching/{name}" for name in ("c_types.pxd", "reading.py", "transfer.py")
     ],
     "tfptr.batching.scheduling": ["tfptr/batching/requests.py", "tfptr/batching/scheduling.py"],
+    "tfptr.tf.calls": [f"tfptr/tf/{name}" for name in ("c_types.pxd", "tensors.py", "calls.py")],
 }
 
 DIRECTIVES = {

@@ -21,6 +21,7 @@ LARGE = 16 << 20  # floats in 64 MiB
 
 SIGNATURES, SESSION, CALLABLE = "signatures[...]", "Session.run", "private callable"
 CALLERS = ["tfptr", SIGNATURES, SESSION, CALLABLE]
+TINY_GOALS = {SIGNATURES: 10, SESSION: 4, CALLABLE: 1}
 
 
 @pytest.fixture(scope="module")
@@ -80,11 +81,13 @@ def time_model(measure, contender, path, x, inter_op_threads=-1):
     expected = tf.saved_model.load(str(path)).signatures["serving_default"](x=x)["y"].numpy()
     assert np.allclose(eval(code, names), expected, rtol=1e-3, atol=1e-2)
     del expected
+    for _ in range(8):  # the first calls of either side are slow
+        eval(code, names)
     measure.statement(code, names)
 
 
 @rows(
-    (SECTION, "one call of a tiny model", CALLERS, {SIGNATURES: 10, SESSION: 4}, ("tiny", 4, -1)),
+    (SECTION, "one call of a tiny model", CALLERS, TINY_GOALS, ("tiny", 4, -1)),
     (
         SECTION,
         "a tiny model on the thread pool",
@@ -98,6 +101,34 @@ def test_small_model(measure, contender, case, models):
     name, width, threads = case
     x = np.linspace(-1, 1, width, dtype=np.float32)[None]
     time_model(measure, contender, models / name, x, threads)
+
+
+@pytest.fixture(scope="module")
+def networks(tmp_path_factory):
+    from tests.tf import networks
+
+    folder = tmp_path_factory.mktemp("networks")
+    for name in NETWORKS.values():
+        networks.export(getattr(networks, name)(), folder / name)
+    return folder
+
+
+NETWORKS = {"a CNN": "cnn", "a Transformer": "transformer", "eight parallel towers": "towers"}
+
+
+@rows(
+    *(
+        (SECTION, f"{work}, batch {batch}", ["tfptr", SIGNATURES], {SIGNATURES: 1}, (name, batch))
+        for work, name in NETWORKS.items()
+        for batch in (1, 32, 400)[: 3 if name == "towers" else 2]
+    )
+)
+def test_network(measure, contender, case, networks):
+    name, batch = case
+    with tfptr.tf.load_saved_model(networks / name) as model:
+        spec = model.signatures["serving_default"].inputs["x"]
+    x = np.random.default_rng(0).uniform(0, 9, (batch, *spec.shape[1:])).astype(spec.dtype)
+    time_model(measure, contender, networks / name, x)
 
 
 @row(SECTION, "64 MiB through one Relu", CALLERS, {SIGNATURES: 2})
@@ -114,7 +145,7 @@ def test_large_shared_input(measure, contender, models):
     time_model(measure, contender, models / "large", x)
 
 
-@row(SECTION, "one small eager op", ["tfptr", "tf.raw_ops"], {"tf.raw_ops": 1})
+@row(SECTION, "one small eager op", ["tfptr", "tf.raw_ops"], {"tf.raw_ops": 2})
 def test_eager_op(measure, contender):
     names = {"a": np.ones(4, np.float32), "execute": tfptr.tf.execute, "add": tf.raw_ops.AddV2}
     code = "execute('AddV2', a, a).numpy()" if contender == "tfptr" else "add(x=a, y=a).numpy()"
@@ -160,6 +191,21 @@ def first_result(contender, path):
 def test_start(measure, contender, models):
     first_result(contender, models / "tiny")
     measure.reported(lambda: first_result(contender, models / "tiny")[0], rounds=5)
+
+
+SHOW = {
+    "tfptr": ["-m", "tfptr.tf"],
+    "saved_model_cli": ["-m", "tensorflow.python.tools.saved_model_cli", "show", "--all", "--dir"],
+}
+
+
+@row(SECTION, "showing a model's signatures", [*SHOW], {"saved_model_cli": 4})
+def test_show(measure, contender, models):
+    def show():
+        command = [sys.executable, *SHOW[contender], models / "mlp"]
+        assert b"serving_default" in subprocess.run(command, cwd=ROOT, capture_output=True).stdout
+
+    measure.call(show, rounds=3)
 
 
 @row(SECTION, "peak RSS at the first result", [*FIRST_RESULT], {SIGNATURES: 1 / 0.7})

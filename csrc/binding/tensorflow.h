@@ -1,4 +1,4 @@
-/* TensorFlow's C API as a table of function pointers, and whole runs made through it in one call.
+/* TensorFlow's C API as a table of function pointers, and tensors on their way in and out of it.
  * Python fills the table at run time, so nothing of TensorFlow is needed to build this. */
 #ifndef TFP_PY_TENSORFLOW_H
 #define TFP_PY_TENSORFLOW_H
@@ -35,6 +35,7 @@ typedef struct tfp_py_tf_api {
     void *(*TF_NewImportGraphDefOptions)(void);
     void (*TF_DeleteImportGraphDefOptions)(void *);
     void (*TF_ImportGraphDefOptionsSetPrefix)(void *, const char *);
+    void (*TF_ImportGraphDefOptionsSetValidateColocationConstraints)(void *, unsigned char);
     void (*TF_GraphGetOpDef)(void *, const char *, tfp_buffer *, void *);
     tfp_buffer *(*TF_GetAllOpList)(void);
     tfp_buffer *(*TF_NewBuffer)(void);
@@ -55,13 +56,21 @@ typedef struct tfp_py_tf_api {
     void (*TF_SetAttrValueProto)(void *, const char *, const char *, size_t, void *);
     void *(*TF_FinishOperation)(void *, void *);
 
+    void *(*TF_LoadLibrary)(const char *, void *);
+    void (*TF_DeleteLibraryHandle)(void *);
+
+    void *(*TF_NewCheckpointReader)(const char *, void *);
+    void (*TF_DeleteCheckpointReader)(void *);
+    int (*TF_CheckpointReaderSize)(void *);
+    const char *(*TF_CheckpointReaderGetVariable)(void *, int);
+    int (*TF_CheckpointReaderGetVariableNumDims)(void *, const char *);
+    void (*TF_CheckpointReaderGetVariableShape)(void *, const char *, int64_t *, int, void *);
+
     void *(*TF_NewSessionOptions)(void);
     void (*TF_DeleteSessionOptions)(void *);
     void (*TF_SetTarget)(void *, const char *);
     void (*TF_SetConfig)(void *, const char *, size_t, void *);
     void *(*TF_NewSession)(void *, void *, void *);
-    void *(*TF_LoadSessionFromSavedModel)(void *, const tfp_buffer *, const char *, char **, int,
-                                          void *, tfp_buffer *, void *);
     void (*TF_SessionRun)(void *, const tfp_buffer *, const tfp_output *, void **, int,
                           const tfp_output *, void **, int, void **, int, tfp_buffer *, void *);
     void (*TF_CloseSession)(void *, void *);
@@ -86,7 +95,7 @@ typedef struct tfp_py_tf_api {
     void *(*TFE_NewOp)(void *, const char *, void *);
     void (*TFE_DeleteOp)(void *);
     void (*TFE_OpAddInput)(void *, void *, void *);
-    void (*TFE_OpSetAttrValueProto)(void *, const char *, const void *, size_t, void *);
+    void (*TFE_OpSetAttrValueProto)(void *, const char *, const char *, size_t, void *);
     void (*TFE_OpSetCancellationManager)(void *, void *, void *);
     void (*TFE_Execute)(void *, void **, int *, void *);
     void *(*TFE_NewCancellationManager)(void);
@@ -103,8 +112,8 @@ extern bool tfp_py_tf_forked;
 /* Set as Python exits. A session that is dropped from then on is left to the system. */
 extern bool tfp_py_tf_exiting;
 
-/* A request is its inputs end to end, unaligned. Each is this head, `rank` dimensions, and then
- * what its source says. Python has checked that the dimensions match the size. */
+/* A call's inputs lie end to end, unaligned. Each is this head, `rank` dimensions, and then what
+ * its source says. Python has checked that the dimensions match the size. */
 typedef struct tfp_py_tf_input {
     int64_t source;
     int64_t type;
@@ -114,95 +123,57 @@ typedef struct tfp_py_tf_input {
 } tfp_py_tf_input;
 
 enum {
-    TFP_PY_TF_INLINE,  /* `size` bytes follow */
-    TFP_PY_TF_COPY,    /* `size` bytes are at `address` */
+    TFP_PY_TF_ARRAY,   /* `size` bytes are at `address` */
     TFP_PY_TF_STRINGS, /* `size` lengths follow, and then the strings */
     TFP_PY_TF_HANDLE   /* `address` is an eager handle, borrowed for the call */
 };
 
-/* A small tensor comes back by value, in `data`. Any other comes back as `tensor`, which the caller
- * owns; `unshared` says that nothing else can reach its bytes, which are at `address`. */
+/* An eager op's result is a `handle`. A small tensor comes back by value, in `data`, and any other
+ * as `tensor`; `unshared` says that nothing else can reach its bytes, which are at `address`. The
+ * caller owns `handle` and `tensor`, and zeroes them before the call. */
 typedef struct tfp_py_tf_result {
     int32_t type;
     int32_t rank;
+    uintptr_t handle;
     uintptr_t tensor;
     uintptr_t address;
     int64_t unshared;
-    int64_t dims[6];
-    char data[304];
+    int64_t dims[64]; /* as many as NumPy allows */
+    char data[448];
 } tfp_py_tf_result;
 
-typedef struct tfp_py_tf_handle {
-    uintptr_t handle;
-    int64_t type;
-} tfp_py_tf_handle;
+/* The arguments of a run or an op. They are one struct because each argument costs cffi time.
+ *
+ * A function that takes the address of one gives up the GIL. It returns 0, a TF_Status for the
+ * caller to delete, or a negated tfp_status, in which case TensorFlow has run nothing. */
+typedef struct tfp_py_tf_call {
+    uintptr_t subject; /* what the function says */
+    char *inputs;
+    size_t size;              /* of the inputs' values, in bytes */
+    tfp_allocator *allocator; /* for the copies of the inputs; NULL is the runtime's */
+    tfp_py_tf_result *results;
+    /* For a run; each may be NULL. With no `options_here`, it is made on TensorFlow's pool. */
+    const tfp_buffer *options, *options_here;
+    tfp_buffer *metadata;
+    void *cancellation; /* for an op; it may be NULL */
+} tfp_py_tf_call;
 
-/* A session, deleted by whichever leaves it last: its owner or a call in progress. Start `state`
- * at TFP_PY_TF_USER, for the owner, plus TFP_PY_TF_REMOTE if it is on a server. */
-typedef struct tfp_py_tf_session {
-    void *session;
-    int64_t state;
-} tfp_py_tf_session;
-
-enum { TFP_PY_TF_CLOSED = 1, TFP_PY_TF_DELETED = 2, TFP_PY_TF_REMOTE = 4, TFP_PY_TF_USER = 8 };
-
-typedef struct tfp_py_tf_plan {
-    tfp_py_tf_session *session;
-    tfp_output *feeds;
-    tfp_output *fetches;
-    void **targets;
-    int feed_count, fetch_count, target_count;
-    const tfp_buffer *plain_options;
-} tfp_py_tf_plan;
-
-typedef struct tfp_py_tf_op {
-    void *context;
-    char *name;
+/* An operation to add to a graph. An input takes `sizes[i]` of `tensors` as a list, or one if that
+ * is -1. */
+typedef struct tfp_py_tf_node {
+    char *op, *name, *device;
+    tfp_output *tensors;
+    int *sizes;
+    void **controls;
     char *attrs; /* for each: its name, a zero, an int64 length, and a serialized AttrValue */
-    int attr_count, input_count, output_count;
-} tfp_py_tf_op;
+    int input_count, control_count, attr_count;
+} tfp_py_tf_node;
 
-/* These return 0, a TF_Status for the caller to delete, or a negated tfp_status, in which case
- * TensorFlow has run nothing. Call them without the GIL. Inputs are copied to memory from
- * `allocator`, which may be NULL, as may `options`, `metadata` and `cancellation`. */
-intptr_t tfp_py_tf_run(const tfp_py_tf_plan *plan, const char *request, tfp_allocator *allocator,
-                       const tfp_buffer *options, tfp_buffer *metadata, tfp_py_tf_result *results);
-/* The usual run, with few arguments, since each one costs cffi time. */
-intptr_t tfp_py_tf_run_plain(const tfp_py_tf_plan *plan, const char *request,
-                             tfp_py_tf_result *results);
-intptr_t tfp_py_tf_execute(const tfp_py_tf_op *op, const char *request, tfp_allocator *allocator,
-                           void *cancellation, tfp_py_tf_handle *outputs);
-intptr_t tfp_py_tf_new_handle(const char *request, tfp_allocator *allocator, tfp_py_tf_handle *out);
-intptr_t tfp_py_tf_list_devices(tfp_py_tf_session *session, void **out);
-
-/* A handle on the very bytes of one TFP_PY_TF_COPY input. It posts `message` when they are free.
- */
-intptr_t tfp_py_tf_share(void *message, const char *request, tfp_py_tf_handle *out);
-intptr_t tfp_py_tf_read(uintptr_t handle, tfp_py_tf_result *result);
-
-/* Refuses further calls, perhaps cancels those in progress, and gives up the owner's place. Any
- * thread may call it, any number of times, without the GIL. */
-void tfp_py_tf_close(tfp_py_tf_session *session, bool cancel);
-int64_t tfp_py_tf_state(const tfp_py_tf_session *session);
-
-/* For an owner that goes without closing, when no call is in progress. `session->session` may still
- * be NULL. It never waits for a server. Call it without the GIL. */
-void tfp_py_tf_drop_session(tfp_py_tf_session *session);
-
-/* Returns the new operation. It is one call because only finishing frees a description. An input
- * takes `sizes[i]` of `tensors` as a list, or one if that is -1. `attrs` is as in tfp_py_tf_op. */
-void *tfp_py_tf_add_node(void *graph, const char *op, const char *name, const char *device,
-                         const tfp_output *tensors, const int *sizes, int input_count,
-                         void **controls, int control_count, const char *attrs, int attr_count,
+/* Adds an operation's constants and then the operation, which it returns. Those of its tensors that
+ * have no `oper` are the constants, in order. It is one call so that nothing can come between them,
+ * and because only finishing frees a description. */
+void *tfp_py_tf_add_node(void *graph, tfp_py_tf_node *node, tfp_py_tf_node *constants,
                          void *status);
-
-/* The caller owns what these return, and the array no longer does. */
-uintptr_t tfp_py_tf_take_tensor(tfp_py_tf_result *results, int index);
-uintptr_t tfp_py_tf_take_handle(tfp_py_tf_handle *handles, int index);
-
-/* These delete all that has not been taken. */
-void tfp_py_tf_discard_results(tfp_py_tf_result *results, int count);
-void tfp_py_tf_discard_handles(tfp_py_tf_handle *handles, int count);
 
 /* Where each element of a string tensor is. */
 void tfp_py_tf_find_strings(uintptr_t address, size_t count, tfp_text *out);
@@ -211,8 +182,41 @@ void tfp_py_tf_find_strings(uintptr_t address, size_t count, tfp_text *out);
 void tfp_py_tf_delete_graph(void *graph);
 void tfp_py_tf_delete_status(uintptr_t status);
 void tfp_py_tf_delete_tensor(uintptr_t tensor);
-void tfp_py_tf_delete_handle(uintptr_t handle);
 
 /* cdef: end */
+
+/* ---- For the other tensorflow_*.c files ---- */
+
+typedef struct tfp__tf_reader {
+    const char *next;
+    tfp_py_tf_input head;
+    int64_t dims[64];
+} tfp__tf_reader;
+
+typedef void (*tfp__tf_attr_setter)(void *, const char *, const char *, size_t, void *);
+
+void tfp__tf_read_head(tfp__tf_reader *reader);
+
+/* Copies the input whose head has just been read. The tensor owns the block's one reference. */
+tfp_status tfp__tf_copy_input(tfp__tf_reader *reader, tfp_allocator *allocator, void **tensor,
+                              tfp_block **block);
+
+/* `attrs` is as in tfp_py_tf_node. */
+void tfp__tf_set_attrs(void *target, tfp__tf_attr_setter set, const char *attrs, int count,
+                       void *status);
+
+/* Takes `tensor`. */
+void tfp__tf_describe(void *tensor, tfp_py_tf_result *result);
+
+/* Finds out whether a result that lies in `block`, the copy of an input, is unshared after all. */
+void tfp__tf_take_back(tfp_py_tf_result *result, tfp_block *block);
+
+/* Does `work` for the tfp_py_tf_call at `call`, without the GIL, and with a new status and `count`
+ * zeroed pointers. Returns what tfp_py_tf_call describes. */
+intptr_t tfp__tf_perform(uintptr_t call, size_t count,
+                         tfp_status (*work)(const tfp_py_tf_call *, void **scratch, void *status));
+
+/* The result of a call that used `status`, which this takes. */
+intptr_t tfp__tf_outcome(tfp_status refusal, void *status);
 
 #endif

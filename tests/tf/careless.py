@@ -36,6 +36,8 @@ graph, foreign, scratch = new_graph(), new_graph(), new_graph()
 session = tf.Session(graph)
 model = tf.load_saved_model(sys.argv[1])
 signature = model.signatures["scale"]
+parts = tf.load_saved_model(sys.argv[1] + "/../composites").signatures["both"]
+ROW, NONE = tf.RaggedTensor([1.0], [0, 1]), tf.SparseTensor([], [], [1, 3])
 handle = TensorHandle.from_array([1.0, 2.0])
 attrs = Attrs().Shapes([[-1]])
 queue = scratch.padding_fifo_queue("float32", attrs)
@@ -74,6 +76,12 @@ ONE = np.ones(1, np.float32)
 # `v` is the odd value.
 CALLS = [
     *("tf.load_saved_model(v)", "tf.load_saved_model(sys.argv[1], v)"),
+    *(f"tf.load_saved_model(sys.argv[1], {k}=v)" for k in ("version", "op_libraries", "warmup")),
+    *("tf.load_op_library(v)", "model.restore_variables(v)"),
+    *("model(x=tf.RaggedTensor(v, v))", "parts(rows=v, entries=v)"),
+    *("parts(rows=tf.RaggedTensor(v, [0]), entries=NONE)", "parts(rows=ROW, entries=v)"),
+    "parts(rows=tf.RaggedTensor(ONE, v), entries=NONE)",
+    *(f"parts(rows=ROW, entries=NONE._replace({k}=v))" for k in tf.SparseTensor._fields),
     *("model(v)", "model(x=v)", "model(x=ONE, factor=v)", "model.signatures[v]"),
     "signature.run(v)",
     *(f"signature.run({{'x': ONE}}, {name}=v)" for name in OPTIONS),

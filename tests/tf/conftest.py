@@ -34,8 +34,9 @@ def needs_tensorflow(request):
 def models(wheel, tmp_path_factory):
     """The folder that make_models.py has filled."""
     folder = tmp_path_factory.mktemp("models")
-    command = [sys.executable, Path(__file__).with_name("make_models.py"), folder]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    command = [sys.executable, "-m", "tests.tf.make_models", folder]
+    root = Path(__file__).parents[2]
+    result = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr
     return folder
 

@@ -3,6 +3,7 @@
 #include "binding/tensorflow.h"
 
 #include "tensorflow/c/c_api.h"
+#include "tensorflow/c/c_api_experimental.h"
 #include "tensorflow/c/eager/c_api.h"
 #include "tensorflow/c/eager/c_api_experimental.h"
 #include "tensorflow/cc/ops/data_flow_ops.h"

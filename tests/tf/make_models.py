@@ -1,15 +1,20 @@
 """Has stock TensorFlow write the tests' models, and its own results for them, into a folder."""
 
 import pickle
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+from tests.tf import networks
 
 Spec = tf.TensorSpec
 folder = Path(sys.argv[1])
 random = np.random.default_rng(0)
+tf.keras.utils.set_random_seed(0)
 expected = {}
 
 NUMERIC = (
@@ -22,16 +27,35 @@ def floats(*shape):
     return random.standard_normal(shape).astype(np.float32)
 
 
+def plain(tensor):
+    """An array or, for a sparse or ragged tensor, a tuple of its parts."""
+    if isinstance(tensor, tf.SparseTensor):
+        return plain(tensor.indices), plain(tensor.values), plain(tensor.dense_shape)
+    if isinstance(tensor, tf.RaggedTensor):
+        return plain(tensor.values), plain(tensor.row_splits)
+    return np.asarray(tensor.numpy(), object if tensor.dtype == tf.string else None)
+
+
 def record(name, cases):
-    """Keeps what the loaded model answers for each (signature, inputs), in order."""
+    """Keeps what the loaded model answers for each (signature, inputs), in order. That is a dict,
+    or the name of an error's class."""
     loaded = tf.saved_model.load(str(folder / name))
     expected[name] = []
     for signature, inputs in cases:
         tensors = {key: tf.constant(value) for key, value in inputs.items()}
-        outputs = loaded.signatures[signature](**tensors)
-        arrays = {key: np.asarray(value.numpy(), object if value.dtype == tf.string else None)
-                  for key, value in outputs.items()}  # fmt: skip
-        expected[name].append((signature, inputs, arrays))
+        try:
+            outputs = loaded.signatures[signature](**tensors)
+            answer = {key: plain(value) for key, value in outputs.items()}
+        except tf.errors.OpError as error:
+            answer = type(error).__name__
+        expected[name].append((signature, inputs, answer))
+
+
+def awkward(*shape):
+    """Inputs that are ordinary, denormal, infinite, not numbers, and empty."""
+    x = floats(*shape)
+    odd = [np.where(x > 1, np.float32(value), x) for value in (np.inf, -np.inf, np.nan)]
+    return [x, x[:1], x * np.float32(1e-20), x * np.float32(1e-40), *odd, x[:0]]
 
 
 def save(name, module, **signatures):
@@ -120,6 +144,7 @@ def main_model():
             *(("echo", {"x": floats(*shape)}) for shape in [(), (2, 0), (1, 2) * 4, (90, 90)]),
             ("every_type", {**typed, "bool": np.array([True, False, False])}),
             ("loop", {"turns": np.int32(20)}),
+            ("sparse", {"x": np.float32([0, 5, 0, 6])}),
         ],
     )
 
@@ -133,13 +158,150 @@ def model_with_defaults():
     record("defaults", [("scale", {"x": floats(3), "factor": 2.0})])
 
 
-def keras_model():
+def network_models():
+    for name, model, shape in [
+        ("cnn", networks.cnn(size=12, width=4), (3, 12, 12, 3)),
+        ("towers", networks.towers(width=32, depth=2), (5, 32)),
+    ]:
+        networks.export(model, folder / name)
+        record(name, [("serving_default", {"x": x}) for x in awkward(*shape)])
+    networks.export(networks.transformer(length=6, width=8, blocks=1), folder / "transformer")
+    ids = random.integers(0, 1000, (3, 6), np.int32)
+    record("transformer", [("serving_default", {"x": x}) for x in (ids, ids[:1], ids[:0], -ids)])
+
+
+def text_model():
     layers = tf.keras.layers
-    model = tf.keras.Sequential(
-        [tf.keras.Input([None], dtype="int32", name="ids"), layers.Embedding(9, 4), layers.GRU(3)]
-    )
-    model.export(str(folder / "keras"), verbose=False)
-    record("keras", [("serving_default", {"ids": random.integers(0, 9, (2, 6), np.int32)})])
+    words = layers.TextVectorization(vocabulary=["the", "cat", "sat", "café"])
+    text = tf.keras.Input([], dtype="string")
+    states = layers.GRU(3)(layers.Embedding(6, 4, mask_zero=True)(words(text)))
+    networks.export(tf.keras.Model(text, states), folder / "text")
+    texts = [["The cat sat.", "café au lait", ""], ["cat"]]
+    record("text", [("serving_default", {"x": np.array(each, object)}) for each in texts])
+
+
+def arithmetic_model():
+    module = tf.Module()
+    module.weights = tf.Variable(floats(4, 4))
+
+    def compute(x):
+        wide = tf.cast(x, tf.float64) * 1e-150
+        return {
+            "squares": x * x,
+            "count": tf.math.count_nonzero(x * x),
+            "wide": wide * wide,
+            "ratio": 1 / x,
+            "largest": tf.reduce_max(x, 0),
+            "scores": tf.nn.softmax(x @ module.weights),
+        }
+
+    spec = Spec([None, 4], name="x")
+    compiled = tf.function(compute, jit_compile=True, autograph=False)
+    save("arithmetic", module, plain=function(spec)(compute), xla=function(spec)(compiled))
+    inputs = [*awkward(6, 4), floats(20_000, 4) * np.float32(1e-20)]
+    record("arithmetic", [(name, {"x": x}) for name in ("plain", "xla") for x in inputs])
+
+
+def example_model():
+    features = {
+        "age": tf.io.FixedLenFeature([], tf.int64, -1),
+        "tags": tf.io.VarLenFeature(tf.string),
+        "scores": tf.io.RaggedFeature(tf.float32),
+    }
+    parse = function(Spec([None], tf.string, "x"))(lambda x: tf.io.parse_example(x, features))
+    save("examples", tf.Module(), serving_default=parse)
+    example = tf.train.Example()
+    example.features.feature["age"].int64_list.value.append(7)
+    example.features.feature["tags"].bytes_list.value.extend([b"a", b"\0b"])
+    example.features.feature["scores"].float_list.value.extend([1e-40, np.inf, 2])
+    whole = np.array([example.SerializeToString(), b"", example.SerializeToString()], object)
+    inputs = whole, whole[:0], np.array([b"\nnot an example"], object)
+    record("examples", [("serving_default", {"x": x}) for x in inputs])
+
+
+def composite_model():
+    @function(tf.RaggedTensorSpec([None, None]), tf.SparseTensorSpec([None, 3]))
+    def both(rows, entries):
+        return {"sums": tf.reduce_sum(rows, 1), "dense": tf.sparse.to_dense(entries)}
+
+    nested = function(tf.RaggedTensorSpec([None, None, None]))(lambda rows: {"twice": rows * 2})
+    save("composites", tf.Module(), both=both, nested=nested)
+
+
+def slow_model():
+    """Its chain of calls is too deep for a small stack, and `work` takes as long as it is told."""
+    step = tf.function(lambda x: x + 1, jit_compile=True, autograph=False)
+
+    @function(Spec([None], name="x"))
+    def chain(x):
+        for _ in range(600):
+            x = step(x)
+        return {"y": x}
+
+    @function(Spec([], tf.int32, "size"))
+    def work(size):
+        x = tf.fill([size, size], 0.5)
+        for _ in range(40):
+            x = tf.tanh(x @ x)
+        return {"y": tf.reduce_max(x)}
+
+    save("chain", tf.Module(), serving_default=chain)
+    save("work", tf.Module(), serving_default=work)
+
+
+def counter_models():
+    for name, size in ("counter", 2), ("wider_counter", 3):
+        module = tf.Module()
+        with tf.device("/cpu:0"):
+            module.count = tf.Variable(tf.zeros([size]))
+
+        def add(x, module=module):
+            with tf.device("/gpu:5"):  # as if it had been trained there
+                return {"count": module.count.assign_add(x + tf.zeros_like(module.count))}
+
+        read = function()(lambda module=module: {"count": module.count.read_value()})
+        save(name, module, serving_default=function(Spec([], name="x"))(add), read=read)
+    text = folder / "counter_as_text"
+    tf.saved_model.save(module, str(text), signatures=read)
+    proto = saved_model_pb2.SavedModel.FromString((text / "saved_model.pb").read_bytes())
+    (text / "saved_model.pbtxt").write_text(str(proto), encoding="utf-8")
+    (text / "saved_model.pb").unlink()
+
+
+def custom_op_model():
+    library = folder / "ops" / "custom_op.so"
+    library.parent.mkdir()
+    source, home = Path(__file__).with_name("custom_op.cc"), tf.sysconfig.get_lib()
+    links = [f"-L{home}", "-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2"]
+    options = ["-shared", "-fPIC", f"-I{tf.sysconfig.get_include()}", *links]
+    subprocess.run(["g++", source, "-o", library, *options], check=True)
+    ops = tf.load_op_library(str(library))
+    same = function(Spec([None], name="x"))(lambda x: {"y": ops.pass_through(x) + 1})
+    save("custom", tf.Module(), serving_default=same)
+
+
+def hub_module():
+    """As TensorFlow Hub's older ones: no tags, no saver, and only collections to initialize."""
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        words = v1.placeholder(tf.string, [None])
+        known = v1.lookup.KeyValueTensorInitializer(["oak", "elm"], [0, 3], value_dtype=tf.int64)
+        ids = v1.lookup.StaticHashTable(known, 1).lookup(words)
+        parts = v1.fixed_size_partitioner(2)
+        table = v1.get_variable("table", [4, 2], partitioner=parts, use_resource=False)
+        scale = v1.get_variable("scale", [2], use_resource=True)
+        offset = v1.Variable(5.0, collections=[v1.GraphKeys.LOCAL_VARIABLES])
+        vectors = tf.gather(tf.convert_to_tensor(table), ids) * scale + offset
+        signature = v1.saved_model.predict_signature_def({"words": words}, {"vectors": vectors})
+        signature.inputs["words"].ClearField("tensor_shape")
+        proto = saved_model_pb2.SavedModel(meta_graphs=[v1.train.export_meta_graph()])
+        proto.meta_graphs[0].signature_def["default"].CopyFrom(signature)
+        session.run(v1.global_variables_initializer())
+        (folder / "hub" / "variables").mkdir(parents=True)
+        prefix = str(folder / "hub" / "variables" / "variables")
+        v1.train.Saver().save(session, prefix, write_meta_graph=False, write_state=False)
+    (folder / "hub" / "saved_model.pb").write_bytes(proto.SerializeToString())
+    record("hub", [("default", {"words": np.array(["elm", "ash", "oak"], object)})])
 
 
 def tensorflow_1_model():
@@ -149,6 +311,7 @@ def tensorflow_1_model():
         weights = v1.Variable(tf.ones([1024]), use_resource=False, name="weights")
         step = tf.group(v1.assign_add(weights, tf.ones([1024])), name="step")
         sparse = v1.sparse_placeholder(tf.float32, name="sparse")
+        ragged = v1.ragged.placeholder(tf.int32, 1, [], name="ragged")
         info = v1.saved_model.build_tensor_info
         op_info = v1.TensorInfo(name=step.name, dtype=tf.float32.as_datatype_enum)
 
@@ -160,6 +323,7 @@ def tensorflow_1_model():
             "train": signature({}, {"step": op_info}),
             "weights": signature({}, {"weights": info(weights._ref())}),
             "sparse": signature({"s": info(sparse)}, {"y": info(tf.sparse.to_dense(sparse))}),
+            "ragged": signature({"r": info(ragged)}, {"y": info(ragged + 1)}),
         }
         session.run(weights.initializer)
         builder = v1.saved_model.Builder(str(folder / "v1"))
@@ -170,6 +334,14 @@ def tensorflow_1_model():
 
 main_model()
 model_with_defaults()
-keras_model()
+network_models()
+text_model()
+arithmetic_model()
+example_model()
+composite_model()
+slow_model()
+counter_models()
+custom_op_model()
+hub_module()
 tensorflow_1_model()
 (folder / "expected.pickle").write_bytes(pickle.dumps(expected))

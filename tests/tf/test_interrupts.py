@@ -17,9 +17,8 @@ def make_graph():
 
 
 def names_in(graph):
-    """Constants are left out: as after any failure, those made for an op's inputs stay."""
     try:
-        return sorted(each.name for each in graph if each.type != "Const")
+        return sorted(each.name for each in graph)
     except tfptr.NullPointerError:
         return "closed"
 
@@ -34,6 +33,8 @@ NAMES = {name: getattr(tf, name) for name in tf.__all__} | {
 GRAPH = "g = make_graph(); x = g['x:0']"
 QUEUE = f"{GRAPH}; q = g.padding_fifo_queue(np.float32, PaddingFIFOQueue.Shapes([[-1]]))"
 SESSION = f"{GRAPH}; s = Session(g)"
+# A thread of the shared pool can hold the feed for a moment longer; a session's own are joined.
+FILLED = f"{QUEUE}; s = Session(g, inter_op_threads=1); s.run(q.enqueue(x), {{x: large}})"
 HANDLE = "h = TensorHandle.from_array(large)"
 MODEL = "m = model; signature = m.signatures['echo']"
 RUNS = "s.closed or s.run('y', {'x': small})"
@@ -44,8 +45,8 @@ def building(setup, call):
     return Case(setup, call, also="names_in(g)", then="g.constant(1.0)")
 
 
-def running(call, setup=""):
-    return Case(f"{SESSION}; {setup}", call, also=RUNS)
+def running(call, setup="", **more):
+    return Case(f"{SESSION}; {setup}", call, also=RUNS, **more)
 
 
 CASES = [
@@ -64,11 +65,11 @@ CASES = [
     *(building(QUEUE, f"q.{name}()") for name in ("dequeue", "size", "is_closed", "close")),
     # Sessions
     Case(GRAPH, "with Session(g): pass"),
-    Case(f"{QUEUE}; s = Session(g); s.run(q.enqueue(x), {{x: large}})", "del s"),
-    Case(f"{QUEUE}; s = Session(g); s.run(q.enqueue(x), {{x: large}})", "s.close()", also=RUNS),
+    Case(FILLED, "del s"),
+    Case(FILLED, "s.close()", also=RUNS),
     running("s.run(['same', 'y'], {'x': large})"),
     running("s.run('y', {'x': small})", "s.run('y', {'x': small})"),
-    running("s.run('same', {'x': h}, timeout=60)", HANDLE),
+    running("s.run('same', {'x': h}, timeout=60)", HANDLE, seconds_to_settle=10),  # on a stand-in
     running("s.run('same', {'x': large}, metadata=TF_Buffer(), options=b'\\x08\\x01')"),
     running(FAILS.format("s.run('y')")),
     running("s.devices()"),
@@ -91,16 +92,20 @@ CASES = [
 
 # Each of these loads a model for every interrupt, so they get few.
 LOADING = [
-    Case("", "load_saved_model(folder)"),
+    Case("", "load_saved_model(folder, warmup=[{'x': small}], op_libraries=[library])"),
+    Case("", "load_op_library(library)"),
+    Case("m = load_saved_model(folder)", "m.save_variables(scratch)"),
+    Case("m = load_saved_model(folder)", "m.restore_variables(folder)"),
     Case("m = load_saved_model(folder)", "with m: pass", also="m.session.closed"),
     Case("m = load_saved_model(folder)", "m.close()", also="m.session.closed"),
 ]
 
 
 @pytest.fixture(scope="module")
-def names(models):
+def names(models, tmp_path_factory):
     with tf.load_saved_model(models / "main") as model:
-        yield {**NAMES, "model": model, "folder": models / "defaults"}
+        paths = {"folder": models / "defaults", "library": models / "ops" / "custom_op.so"}
+        yield {**NAMES, **paths, "model": model, "scratch": tmp_path_factory.mktemp("saved")}
 
 
 @pytest.mark.parametrize("case", CASES + LOADING, ids=str)

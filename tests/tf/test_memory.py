@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 import tracemalloc
 import weakref
 
@@ -215,17 +216,26 @@ def test_feeds_count_against_the_limit(graph, session, size):
     assert (session.run("y", {"x": x}) == 2).all()
 
 
+def settles_at(live_bytes):
+    """A run that has timed out ends a moment after its caller hears of that."""
+    deadline = time.monotonic() + 30
+    while tfptr.stats().live_bytes != live_bytes and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return tfptr.stats().live_bytes == live_bytes
+
+
 def test_nothing_waits_for_the_cycle_collector(models):
     gc.collect()
     gc.disable()
     try:
         model = tf.load_saved_model(models / "main")
+        loaded = tfptr.stats().live_bytes  # a variable keeps the path of the vocabulary
         model.signatures["store"](value=aligned(1024))
         with pytest.raises(tf.DeadlineExceededError):
             model.signatures["loop"].run({"turns": -1}, timeout=0.001)
-        assert tfptr.stats().live_bytes == 4096  # the variable keeps the feed
+        assert settles_at(loaded + 4096)  # the variable keeps the feed
         del model
-        assert tfptr.stats().live_bytes == 0
+        assert settles_at(0)
     finally:
         gc.enable()
 

@@ -133,6 +133,64 @@ def test_a_forked_child_raises_and_does_not_hang(run_child):
     )
 
 
+@pytest.mark.skipif(SANITIZED, reason="the sanitizer's own malloc can deadlock after fork")
+def test_the_threads_of_stock_tensorflow_count_too(run_child):
+    script = """
+    import os, signal, sys, tensorflow
+
+    def in_child(work):
+        sys.stdout.flush()
+        if not (child := os.fork()):
+            signal.alarm(60)
+            from tfptr import tf  # so no handler of tfptr's has seen the fork
+            try:
+                print(work(tf), flush=True)
+            except tf.ForkError:
+                print("refused", flush=True)
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+
+    negate = lambda tf: tf.execute("Neg", 1).numpy()
+    in_child(negate)
+    in_child(lambda tf: tensorflow.add(1, 2).numpy() + negate(tf))  # they start in the child
+    tensorflow.config.threading.set_intra_op_parallelism_threads(3)
+    tensorflow.add(1, 2)
+    in_child(negate)
+    in_child(lambda tf: tf.Session(tf.Graph()))
+
+    from tfptr import tf
+    tf.Session(tf.Graph(), intra_op_threads=3)
+    try:
+        tf.Session(tf.Graph(), intra_op_threads=1)
+    except ValueError as error:
+        print("with 3 threads" in str(error))
+    """
+    assert run_child(script).split() == ["-1", "2", "refused", "refused", "True"]
+
+
+@pytest.mark.parametrize(
+    ("first", "env", "started"),
+    [
+        ("tf.Session(graph, intra_op_threads=7)", {}, 7),
+        ("tf.execute('Neg', 1)", {"TF_NUM_INTRAOP_THREADS": "7"}, 7),
+        ("tf.Session(graph)", {"TF_OVERRIDE_GLOBAL_THREADPOOL": "1"}, None),
+    ],
+)
+def test_intra_op_threads_are_honoured_or_refused(run_child, first, env, started):
+    script = f"""
+    {first}
+    sessions = [tf.Session(graph, intra_op_threads=7), tf.Session(graph, intra_op_threads=0)]
+    before = len(os.listdir("/proc/self/task"))
+    try:
+        sessions.append(tf.Session(graph, config=b"\\x10\\x19"))  # 25 intra-op threads
+        print(len(os.listdir("/proc/self/task")) - before >= 25)
+    except tfptr.ArgumentError as error:
+        print(error)
+    """
+    output = run_child(PRELUDE + script, env=env)
+    assert f"already started with {started} threads" in output if started else output == "True\n"
+
+
 def test_ctrl_c_ends_a_blocked_call(run_child, models):
     output = run_child(
         PRELUDE

@@ -1,6 +1,5 @@
 import pickle
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -51,6 +50,21 @@ def test_graph_defs_travel_in_buffers(graph, tmp_path):
         tf.Graph(b'node { name: "text" }')
     with pytest.raises(FileNotFoundError, match=r"absent\.pb"):
         tf.Graph(tmp_path / "absent.pb")
+
+
+def test_a_path_may_start_at_home(graph, tmp_path, monkeypatch):
+    (tmp_path / "graph.pb").write_bytes(bytes(graph.to_graph_def()))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert "y" in tf.Graph("~/graph.pb")
+
+
+@pytest.mark.parametrize("name", ["e4m3fnuz", "e4m3b11fnuz", "e5m2fnuz", "e4m3fn", "e5m2"])
+def test_every_float8_type(graph, session, name):
+    values = np.array([0.5, -2]).astype(getattr(pytest.importorskip("ml_dtypes"), f"float8_{name}"))
+    x = graph.placeholder(f"float8_{name}", [2])
+    fed = session.run(graph.add_operation("Identity", x), {x: values})
+    for result in fed, TensorHandle.from_array(values).numpy():
+        np.testing.assert_array_equal(result, values, strict=True)
 
 
 def test_operations_describe_themselves(graph):
@@ -222,32 +236,6 @@ def test_thread_settings_and_timeouts(graph, queue, threads):
         with pytest.raises(tf.DeadlineExceededError) as raised:
             session.run(queue.dequeue())
         assert raised.value.code is tf.Code.DEADLINE_EXCEEDED
-
-
-def test_by_default_ops_run_in_the_calling_thread(graph, session):
-    x = np.ones(4, np.float32)
-
-    def share_of_cpu_time(session):
-        session.run("y", {"x": x})
-        thread, process = time.thread_time(), time.process_time()
-        for _ in range(2000):
-            session.run("y", {"x": x})
-        return (time.thread_time() - thread) / (time.process_time() - process)
-
-    assert share_of_cpu_time(session) > share_of_cpu_time(tf.Session(graph, inter_op_threads=1))
-
-
-def test_only_runs_that_can_wait_leave_the_calling_thread(graph, queue, model):
-    taken = queue.dequeue()
-    after = graph.add_operation("Neg", taken, name="after")
-    graph.add_operation("NoOp", control_inputs=[after], name="last")
-    imported = tf.Graph()
-    imported.import_graph_def(graph.to_graph_def(), "p")
-    waiting = {taken.oper().name, "after", "last"}
-    assert graph._native.open_ended.nodes == waiting
-    assert imported._native.open_ended.nodes == {f"p/{name}" for name in waiting}
-    [loop] = model.graph._native.open_ended.nodes
-    assert model.signatures["loop"].outputs["x"].tensor_name == f"{loop}:0"
 
 
 def waiting_run(pool, graph, session, queue):

@@ -8,6 +8,7 @@ or from `TFPTR_TENSORFLOW_LIBRARY`.
 """
 
 from tfptr.framework import TensorHandle, TensorHandleTF_OutputPairVector, TF_Operation, TF_Output
+from tfptr.tf.composites import RaggedTensor, SparseTensor
 from tfptr.tf.eager import execute
 from tfptr.tf.errors import (
     CancelledError,
@@ -29,6 +30,7 @@ from tfptr.tf.errors import (
 )
 from tfptr.tf.graph import Graph
 from tfptr.tf.library import is_available, library_path, version
+from tfptr.tf.op_libraries import load_op_library
 from tfptr.tf.queues import QueueOps
 from tfptr.tf.saved_model import SavedModel, load_saved_model
 from tfptr.tf.session import Session
@@ -47,10 +49,12 @@ __all__ = [
     "NotFoundError",
     "OutOfRangeError",
     "QueueOps",
+    "RaggedTensor",
     "ResourceExhaustedError",
     "SavedModel",
     "Session",
     "Signature",
+    "SparseTensor",
     "StatusError",
     "TF_Operation",
     "TF_Output",
@@ -64,6 +68,7 @@ __all__ = [
     "execute",
     "is_available",
     "library_path",
+    "load_op_library",
     "load_saved_model",
     "version",
 ]

@@ -30,7 +30,19 @@ _NUMPY = {
     23: "uint64",
 }
 _QUANTIZED = {11: "qint8", 12: "quint8", 13: "qint32", 15: "qint16", 16: "quint16"}
-_ML_DTYPES = {14: "bfloat16", 24: "float8_e5m2", 25: "float8_e4m3fn", 29: "int4", 30: "uint4"}
+_ML_DTYPES = {
+    14: "bfloat16",
+    24: "float8_e5m2",
+    25: "float8_e4m3fn",
+    26: "float8_e4m3fnuz",
+    27: "float8_e4m3b11fnuz",
+    28: "float8_e5m2fnuz",
+    29: "int4",
+    30: "uint4",
+    31: "int2",
+    32: "uint2",
+    33: "float4_e2m1fn",
+}
 _OTHERS = {7: "string", 20: "resource", 21: "variant"}
 
 
@@ -62,7 +74,7 @@ class DType:
 
 class _ByCode(dict[int, DType]):
     def __missing__(self, code: int) -> DType:
-        if code > _REFERENCE:
+        if _REFERENCE < code < 2 * _REFERENCE:
             return self[code - _REFERENCE]
         return self.setdefault(code, DType(code, f"type {code}"))
 

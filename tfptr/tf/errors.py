@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 
 _LISTED = 20
 
+CUSTOM_OP_ADVICE = (
+    "A custom op needs its library: give its path, or a package such as 'tensorflow_text', to "
+    "tfptr.tf.load_op_library, or to load_saved_model as op_libraries="
+)
+
 
 class Code(IntEnum):
     """TensorFlow's status codes."""
@@ -76,7 +81,7 @@ class UnavailableError(StatusError, ConnectionError):
 
 
 class LibraryNotFoundError(Error, ImportError):
-    """TensorFlow's native library, or the protobuf package, is missing or cannot be used."""
+    """TensorFlow's native library, a package or a library of ops is missing or cannot be used."""
 
 
 class ModelNotFoundError(ArgumentError, FileNotFoundError):
@@ -94,7 +99,7 @@ class InputError(ArgumentTypeError, ArgumentError):
 
 
 class UnsupportedError(ArgumentTypeError, NotImplementedError):
-    """A tensor has no NumPy form: it is sparse, ragged, a resource or a variant."""
+    """A tensor has no NumPy form: it is a resource or a variant."""
 
 
 class ForkError(Error, RuntimeError):
@@ -114,6 +119,8 @@ _BY_CODE = {
 
 
 def status_error(code: Code, message: str) -> StatusError:
+    if "Op type not registered" in message and CUSTOM_OP_ADVICE not in message:
+        message = f"{message} {CUSTOM_OP_ADVICE}"
     error = _BY_CODE.get(code, StatusError)(f"{code.name}: {message}")
     error.code, error.message = code, message
     return error

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 from tfptr.errors import ArgumentError, NullPointerError
 from tfptr.framework import TF_Buffer, TF_Operation, TF_Output
-from tfptr.runtime import without_gil, wrong_type
+from tfptr.runtime import ffi, without_gil, wrong_type
 from tfptr.tf import ops, protos
 from tfptr.tf.conversion import as_short_list
-from tfptr.tf.errors import ModelNotFoundError
-from tfptr.tf.library import api, c_text, checked, owned
+from tfptr.tf.depths import functions_in
+from tfptr.tf.library import api, as_path, c_text, checked, read_file
 from tfptr.tf.nodes import Endpoint, NativeGraph, Node
 from tfptr.tf.queues import QueueOps, queue_attributes
 from tfptr.tf.uncopyable import Uncopyable
 from tfptr.tf.waiting import holding
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Container, Iterable, Iterator
 
     from typing_extensions import Self
 
@@ -66,16 +66,15 @@ class Graph(Uncopyable):
 
         Give it as a TF_Buffer, bytes, a protocol buffer, or the path of a binary `.pb` file.
         """
-        native, table, name = self._native, api(), c_text(prefix, "the prefix")
         if isinstance(graph_def, (str, os.PathLike)):
-            graph_def = _read_file(graph_def)
+            graph_def = read_file(as_path(graph_def, "the GraphDef"))
         data = protos.serialized(graph_def, "the GraphDef")
-        native.open_ended.add_graph_def(protos.parse("GraphDef", data), prefix)
-        buffer = protos.InBuffer(data)
-        options = owned(table.TF_DeleteImportGraphDefOptions, table.TF_NewImportGraphDefOptions)
-        table.TF_ImportGraphDefOptionsSetPrefix(options.address, name)
-        arguments = native.pointer, buffer.pointer, options.address
-        holding(self._lock, partial(checked, table.TF_GraphImportGraphDef, *arguments))
+        self._import(data, protos.parse("GraphDef", data), prefix)
+
+    def _import(self, data: bytes, parsed: Any, prefix: str) -> None:
+        native, name = self._native, c_text(prefix, "the prefix")
+        native.depths.add_graph_def(parsed, prefix)
+        holding(self._lock, partial(native.import_graph_def, data, name))
 
     def to_graph_def(self) -> TF_Buffer:
         """The serialized GraphDef, in a buffer that TensorFlow has filled. `bytes()` reads it."""
@@ -159,30 +158,34 @@ class Graph(Uncopyable):
     ) -> Node:
         if name is not None and native.find(name):
             raise ArgumentError(f"the graph already has an operation named {name!r}")
-        needed = [control.name for control in controls]
-
-        def struct(operand: ops.Operand) -> Any:
-            source = operand.value
-            if not isinstance(source, Endpoint):
-                source = native.endpoint(self.constant(source, operand.type))
-            needed.append(source.node.name)
-            return source.struct
-
-        tensors = [struct(operand) for operand in call.operands()]
-        sizes = [len(each) if isinstance(each, list) else -1 for each in call.inputs]
-        if name is None:
-            name = op
-            while native.find(name):
-                name = f"{op}_{next(self._numbers)}"
-        native.open_ended.add_node(name, op, needed)
-        pointer = checked(
-            _add_node,
-            *(native.pointer, op.encode(), name.encode(), device),
-            *(tensors, sizes, len(sizes)),
-            *([control.pointer for control in controls], len(controls)),
-            *(call.packed_attrs(), len(call.attrs)),
+        name = self._unused_name(native, op) if name is None else name
+        needed, tensors = [control.name for control in controls], []
+        held: list[Any] = []  # what the structs point to
+        constants, taken = [], {name}
+        for operand in call.operands():
+            if isinstance(operand.value, Endpoint):
+                needed.append(operand.value.node.name)
+                tensors.append(operand.value.struct)
+                continue
+            attrs = {"value": operand.value, "dtype": operand.type}
+            constant = ops.bind(ops.definition("Const"), (), attrs, lambda value: None)
+            needed.append(self._unused_name(native, "Const", taken))
+            taken.add(needed[-1])
+            constants.append(_node_fields("Const", needed[-1], b"", constant, [], [], held))
+            tensors.append((ffi.NULL, 0))
+        values = call.attrs.values() if ops.takes_functions(op) else ()
+        called = [f for value in values for f in functions_in(protos.parse("AttrValue", value))]
+        native.depths.add_node(name, op, needed, called)
+        node = ffi.new(
+            "tfp_py_tf_node *", _node_fields(op, name, device, call, tensors, controls, held)
         )
-        return Node(native, pointer)
+        return Node(native, checked(_add_node, native.pointer, node, constants))
+
+    def _unused_name(self, native: NativeGraph, op: str, taken: Container[str] = ()) -> str:
+        name = op
+        while name in taken or native.find(name):
+            name = f"{op}_{next(self._numbers)}"
+        return name
 
     def placeholder(self, dtype: Any, shape: Any = None, name: str | None = None) -> TF_Output:
         """Adds an input. None is an unknown dimension or, as the whole shape, an unknown rank."""
@@ -206,9 +209,23 @@ class Graph(Uncopyable):
         return QueueOps(self, queue, attributes["component_types"])
 
 
-def _read_file(path: Any) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except (OSError, ValueError) as error:
-        raise ModelNotFoundError(f"cannot read a GraphDef: {error}") from None
+def _node_fields(
+    op: str,
+    name: str,
+    device: bytes,
+    call: ops.Call,
+    tensors: list[Any],
+    controls: list[Node],
+    held: list[Any],
+) -> tuple[Any, ...]:
+    """Those of a tfp_py_tf_node, which is valid for as long as `held` lives."""
+    sizes = [len(each) if isinstance(each, list) else -1 for each in call.inputs]
+    pointers = (
+        *(ffi.new("char[]", text) for text in (op.encode(), name.encode(), device)),
+        ffi.new("tfp_output[]", tensors),
+        ffi.new("int[]", sizes),
+        ffi.new("void *[]", [control.pointer for control in controls]),
+        ffi.from_buffer(call.packed_attrs()),
+    )
+    held.append(pointers)
+    return *pointers, len(sizes), len(controls), len(call.attrs)

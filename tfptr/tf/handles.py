@@ -19,14 +19,13 @@ from tfptr.runtime import (
     ffi,
     lib,
     native_allocator,
-    without_gil,
     wrong_type,
 )
+from tfptr.tf.calls import NativeHandle, Request, read_handle, wrap
 from tfptr.tf.conversion import as_array, is_plain
-from tfptr.tf.dtypes import BY_CODE, STRING, DType, as_dtype
+from tfptr.tf.dtypes import STRING, DType, as_dtype
 from tfptr.tf.errors import UnsupportedError
-from tfptr.tf.library import api, checked, perform, text
-from tfptr.tf.tensors import Request, head, take_arrays
+from tfptr.tf.library import api, checked, text
 from tfptr.tf.uncopyable import Uncopyable
 
 if TYPE_CHECKING:
@@ -36,7 +35,6 @@ H = TypeVar("H", bound=TensorHandle)
 
 ALIGNMENT = 64
 
-_ONE_RESULT = ffi.typeof("tfp_py_tf_result[1]")
 _POINTER_CLASSES: dict[str, Any] = {
     "float32": pointers.FloatPointer,
     "float64": pointers.DoublePointer,
@@ -48,25 +46,10 @@ _POINTER_CLASSES: dict[str, Any] = {
     "bool": pointers.BoolPointer,
 }
 
-_new_handle = without_gil("tfp_py_tf_new_handle")
-_take_handle, _delete_handle = lib.tfp_py_tf_take_handle, lib.tfp_py_tf_delete_handle
 
-
-class Handle(core.Resource, Uncopyable, EagerTensor):
-    """Owns a TFE_TensorHandle, which it takes out of an array of `tfp_py_tf_handle`."""
-
-    def __init__(self, made: Any, index: int, parent: object = None) -> None:
-        core.Resource.__init__(self, _delete_handle, parent)
-        self.acquire(_take_handle, made, index)
-        self.type = BY_CODE[made[index].type]
-
+class Handle(Uncopyable, NativeHandle, EagerTensor):
     def _ask(self, function: Any, *arguments: int) -> Any:
         return checked(function, ffi.cast("void *", self.address), *arguments)
-
-    @cached_property
-    def head(self) -> bytes:
-        """This handle as an input in a request."""
-        return head(lib.TFP_PY_TF_HANDLE, self.type, (), 0, self.address)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -90,13 +73,7 @@ class Handle(core.Resource, Uncopyable, EagerTensor):
             raise UnsupportedError(f"a {self.type.name} tensor has no NumPy form")
         if self.type is STRING and not copy:
             raise ArgumentError("strings cannot be viewed without a copy")
-        results = ffi.new(_ONE_RESULT)
-        try:
-            perform(0, lib.tfp_py_tf_read, self.address, results)
-            [array] = take_arrays(results, not copy)
-        except BaseException:
-            lib.tfp_py_tf_discard_results(results, 1)
-            raise
+        array: NDArray[Any] = read_handle(self, not copy)
         if not copy:
             array.flags.writeable = False
         return array
@@ -114,26 +91,17 @@ class Handle(core.Resource, Uncopyable, EagerTensor):
         return f"{self.type.name}{list(self.shape)}"
 
 
-def wrap(handle: Handle, kind: Any = TensorHandle) -> Any:
-    return core.own_object(core.blank(kind), handle, handle.address)
-
-
 def from_array(kind: type[H], value: Any, dtype: Any, copy: object, allocator: object) -> H:
     api()
     wanted = None if dtype is None else as_dtype(dtype)
-    made = ffi.new("tfp_py_tf_handle *")
     handle: H
-    try:
-        if as_flag(copy, "copy"):
-            size = _copy(*as_array(value, wanted, "the array"), allocator, made)
-            handle = wrap(Handle(made, 0), kind)
-            lib.tfp_py_track(core.pin_of(handle).block, size)
-        else:
-            _share(value, wanted, allocator, made)
-            handle = wrap(Handle(made, 0, _message_deliverer()), kind)
-    except BaseException:
-        lib.tfp_py_tf_discard_handles(made, 1)
-        raise
+    if as_flag(copy, "copy"):
+        request = _request(*as_array(value, wanted, "the array"))
+        request.point_at(allocator=native_allocator(allocator))
+        handle = wrap(request.new_handle(Handle), kind)
+        lib.tfp_py_track(core.pin_of(handle).block, request.size)
+    else:
+        handle = wrap(_share(value, wanted, allocator), kind)
     return handle
 
 
@@ -162,14 +130,13 @@ def from_pointer(
     return from_array(kind, array, dtype, copy, allocator)
 
 
-def _copy(array: NDArray[Any], dtype: DType, allocator: object, made: Any) -> int:
+def _request(array: NDArray[Any], dtype: DType) -> Request:
     request = Request()
-    request.add_array(array, dtype)
-    perform(request.size, _new_handle, b"".join(request.parts), native_allocator(allocator), made)
-    return request.size
+    request.add(array, dtype)
+    return request
 
 
-def _share(value: Any, wanted: DType | None, allocator: object, made: Any) -> None:
+def _share(value: Any, wanted: DType | None, allocator: object) -> Any:
     if allocator is not None:
         raise ArgumentError("copy=False allocates nothing, so it takes no allocator")
     if is_plain(value) or isinstance(value, (numpy.generic, TensorHandle)):
@@ -178,8 +145,7 @@ def _share(value: Any, wanted: DType | None, allocator: object, made: Any) -> No
     if dtype is STRING:
         raise _cannot_share("TensorFlow keeps strings in a form of its own")
     if not array.size:
-        _copy(array, dtype, None, made)
-        return
+        return _request(array, dtype).new_handle(Handle)
     address = array.ctypes.data
     if address != numpy.asarray(value).ctypes.data:
         raise _cannot_share(f"it would have to be converted to native {dtype.name}")
@@ -192,8 +158,7 @@ def _share(value: Any, wanted: DType | None, allocator: object, made: Any) -> No
         )
     if not array.flags.writeable:
         raise _cannot_share("it is read-only, and ops such as InplaceAdd write to their input")
-    request = head(lib.TFP_PY_TF_COPY, dtype, array.shape, array.nbytes, address)
-    perform(0, core.lend, array, lib.tfp_py_tf_share, request, made)
+    return _request(array, dtype).share(Handle, _message_deliverer())
 
 
 def _cannot_share(reason: str) -> ArgumentError:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from _cffi_backend import load_library
 
 from tfptr.core import Call, Resource
 from tfptr.errors import ArgumentError, NullPointerError
-from tfptr.runtime import encode_text, ffi, lib, reclaim, refusal, wrong_type
-from tfptr.tf.errors import Code, ForkError, LibraryNotFoundError, status_error
+from tfptr.runtime import encode_text, ffi, lib, refusal, wrong_type
+from tfptr.tf.errors import Code, ForkError, LibraryNotFoundError, ModelNotFoundError, status_error
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -22,7 +22,7 @@ _SETTING = "TFPTR_TENSORFLOW_LIBRARY"
 _WHEEL_FILE = "libtensorflow_cc.so.2"
 _FILES = (_WHEEL_FILE, "libtensorflow.so.2", "libtensorflow.so")
 _ADVICE = (
-    "run `pip install tensorflow-cpu` (or tensorflow; the extra tfptr[tensorflow] brings it), "
+    "run `pip install tensorflow` (or tensorflow-cpu; the extra tfptr[tensorflow] brings it), "
     f"or set {_SETTING} to the path of {_WHEEL_FILE}"
 )
 
@@ -55,7 +55,7 @@ def _load() -> tuple[Any, str]:
         functions = {name: library.load_function(field.type, name) for name, field in fields}
     except (OSError, AttributeError) as error:
         raise LibraryNotFoundError(
-            f"{path} is not a usable TensorFlow 2.16 or later ({error}); {_ADVICE}"
+            f"{path} is not a usable TensorFlow 2.19 or later ({error}); {_ADVICE}"
         ) from None
     for name, function in functions.items():
         setattr(table, name, function)
@@ -88,12 +88,6 @@ def is_available() -> bool:
     return True
 
 
-@cache
-def forbid_use_after_fork() -> None:
-    """Call before anything that starts TensorFlow's thread pools, which are process-wide."""
-    os.register_at_fork(after_in_child=partial(setattr, lib, "tfp_py_tf_forked", True))
-
-
 def _fork_error() -> ForkError:
     return ForkError(
         "this process was forked after TensorFlow started its threads, so it cannot use "
@@ -114,6 +108,27 @@ def c_text(value: object, what: str) -> bytes:
     return encode_text(value)
 
 
+def as_path(path: object, what: str) -> str:
+    """Absolute, with `~` expanded."""
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        raise wrong_type(what, "a str or a Path", path)
+    given = os.fsdecode(path)
+    try:
+        if b"\0" not in os.fsencode(given):
+            return os.path.abspath(os.path.expanduser(given))
+    except UnicodeError:
+        pass
+    raise ModelNotFoundError(f"no file can have the name {given!r}")
+
+
+def read_file(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise ModelNotFoundError(f"cannot read {path!r}: {error.strerror}") from None
+
+
 def owned(free: Callable[[Any], None], create: Callable[..., Any], *arguments: Any) -> Resource:
     """The owner of what a C function creates. Its `address` is valid for as long as it lives."""
     resource = Resource(free)
@@ -128,9 +143,13 @@ def new_status() -> Resource:
 
 def check(status: Resource) -> None:
     """Raises what a TF_Status reports."""
-    table, pointer = lib.tfp_py_tf, ffi.cast("void *", status.address)
-    if code := table.TF_GetCode(pointer):
-        raise status_error(Code(code), text(table.TF_Message(pointer)))
+    if lib.tfp_py_tf.TF_GetCode(status.address):
+        raise _error_in(status.address)
+
+
+def _error_in(status: Any) -> Exception:
+    table = lib.tfp_py_tf
+    return status_error(Code(table.TF_GetCode(status)), text(table.TF_Message(status)))
 
 
 def checked(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -142,20 +161,12 @@ def checked(function: Callable[..., Any], *arguments: Any) -> Any:
     return result
 
 
-def perform(size: int, function: Callable[..., int], *arguments: Any) -> None:
-    """Makes a call of csrc/binding/tensorflow.h, and raises what that returns. If it is refused the
-    `size` bytes for its inputs, this reclaims memory and tries once more."""
-    status = Resource(lib.tfp_py_tf_delete_status)
-    if not (outcome := status.acquire(function, *arguments)):
-        return
-    if outcome < 0 and outcome != -lib.TFP_CLOSED and reclaim(-outcome, size):
-        outcome = status.acquire(function, *arguments)
+def failure(outcome: int, size: int) -> Exception:
+    """The error for what a call of csrc/binding/tensorflow.h has returned, if that is not 0. `size`
+    is what the call had to allocate."""
     if outcome > 0:
-        check(status)
-    elif outcome == -lib.TFP_CLOSED:
-        raise closed_error()
-    elif outcome:
-        raise refusal(-outcome, size)
+        return _error_in(ffi.cast("void *", outcome))
+    return closed_error() if outcome == -lib.TFP_CLOSED else refusal(-outcome, size)
 
 
 def closed_error() -> ForkError | NullPointerError:

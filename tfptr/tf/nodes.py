@@ -10,16 +10,17 @@ from tfptr.core import scratch
 from tfptr.errors import ArgumentError, BoundsError, NullPointerError
 from tfptr.framework import GraphNode, TF_Operation, TF_Output
 from tfptr.runtime import address_of, ffi, lib, wrong_type
+from tfptr.tf import protos
+from tfptr.tf.depths import Depths
 from tfptr.tf.dtypes import BY_CODE, DType
 from tfptr.tf.errors import UnknownNameError, listing
 from tfptr.tf.library import api, c_text, checked, owned, text
-from tfptr.tf.open_ended import OpenEnded
 from tfptr.tf.uncopyable import Uncopyable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from tfptr.tf.tensors import Shape
+    from tfptr.tf.conversion import Shape
 
 
 class OutputOf(NamedTuple):
@@ -35,7 +36,17 @@ class NativeGraph(Uncopyable):
     def __init__(self) -> None:
         self._owner = owned(lib.tfp_py_tf_delete_graph, api().TF_NewGraph)
         self.pointer = self._owner.address
-        self.open_ended = OpenEnded()
+        self.depths = Depths()
+
+    def import_graph_def(
+        self, data: bytes, prefix: bytes = b"", checks_colocation: bool = True
+    ) -> None:
+        table, buffer = api(), protos.InBuffer(data)
+        owner = owned(table.TF_DeleteImportGraphDefOptions, table.TF_NewImportGraphDefOptions)
+        options = owner.address
+        table.TF_ImportGraphDefOptionsSetPrefix(options, prefix)
+        table.TF_ImportGraphDefOptionsSetValidateColocationConstraints(options, checks_colocation)
+        checked(table.TF_GraphImportGraphDef, self.pointer, buffer.pointer, options)
 
     def nodes(self) -> Iterator[Node]:
         position = ffi.new("size_t *")

@@ -13,14 +13,14 @@ from tfptr.tf import protos
 from tfptr.tf.attributes import attr_value
 from tfptr.tf.conversion import as_array, is_plain
 from tfptr.tf.dtypes import BY_CODE, DType
-from tfptr.tf.errors import InputError, NotFoundError, UnknownNameError, listing
+from tfptr.tf.errors import CUSTOM_OP_ADVICE, InputError, NotFoundError, UnknownNameError, listing
 from tfptr.tf.library import api, c_text, checked, owned
 from tfptr.tf.nodes import NativeGraph
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
-_MAX_OUTPUTS = 1 << 16
+MAX_OUTPUTS = 1 << 16
 
 
 class Operand(NamedTuple):
@@ -38,7 +38,7 @@ class Call(NamedTuple):
     gives_one: bool  # the op has a single output, which is not a list
 
     def packed_attrs(self) -> bytes:
-        """As `tfp_py_tf_op` has them."""
+        """As `tfp_py_tf_node` has them."""
         return b"".join(key + pack("=xq", len(value)) + value for key, value in self.attrs.items())
 
     def operands(self) -> list[Operand]:
@@ -48,26 +48,37 @@ class Call(NamedTuple):
 
 def definition(op: object) -> Any:
     """The OpDef of a registered op."""
-    return _definition(c_text(op, "the op's name"))
-
-
-@cache
-def _definition(op: bytes) -> Any:
-    name, graph = op.decode(), NativeGraph()
+    name = c_text(op, "the op's name").decode()
     if name.startswith("_"):
         raise ArgumentError(f"{name} is internal to TensorFlow's runtime")
     try:
-        data = protos.received(lambda out: checked(api().TF_GraphGetOpDef, graph.pointer, op, out))
+        return registered(name)
     except NotFoundError:
-        known = listing(_op_names(), name)
-        raise UnknownNameError(f"TensorFlow has no op {name!r}; it has {known}") from None
+        data = protos.bytes_in(owned(api().TF_DeleteBuffer, api().TF_GetAllOpList))
+        names = [each.name for each in protos.parse("OpList", data).op if each.name[0] != "_"]
+        message = f"TensorFlow has no op {name!r}; it has {listing(names, name)}"
+        raise UnknownNameError(f"{message}. {CUSTOM_OP_ADVICE}") from None
+
+
+@cache
+def registered(op: str) -> Any:
+    """As `definition`, for an op that a graph names."""
+    graph, name = NativeGraph(), c_text(op, "the op's name")
+    data = protos.received(lambda out: checked(api().TF_GraphGetOpDef, graph.pointer, name, out))
     return protos.parse("OpDef", data)
 
 
 @cache
-def _op_names() -> list[str]:
-    data = protos.bytes_in(owned(api().TF_DeleteBuffer, api().TF_GetAllOpList))
-    return [op.name for op in protos.parse("OpList", data).op if not op.name.startswith("_")]
+def takes_functions(op: str) -> bool:
+    return any("func" in attr.type for attr in registered(op).attr)
+
+
+@cache
+def parameters(op: str) -> tuple[tuple[str, ...], tuple[bool, ...] | None]:
+    """The names of an op's inputs and, if any is a list, which are."""
+    arguments = definition(op).input_arg
+    lists = tuple(map(is_list, arguments))
+    return tuple(argument.name for argument in arguments), lists if any(lists) else None
 
 
 def bind(
@@ -192,7 +203,7 @@ class _Binder:
     def outputs(self) -> tuple[int, bool]:
         arguments = self.op.output_arg
         counts = [self.count(argument) for argument in arguments]
-        if sum(counts) > _MAX_OUTPUTS or min(counts, default=0) < 0:
+        if sum(counts) > MAX_OUTPUTS or min(counts, default=0) < 0:
             raise ArgumentError(f"{self.op.name} cannot have {sum(counts)} outputs")
         return sum(counts), len(arguments) == 1 and not is_list(arguments[0])
 

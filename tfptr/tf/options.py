@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from functools import lru_cache
 from math import ceil
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfptr.batching import as_timeout
 from tfptr.errors import ArgumentError
 from tfptr.runtime import as_integer, native_allocator
-from tfptr.tf import protos
-from tfptr.tf.library import api, c_text, checked, forbid_use_after_fork, owned
+from tfptr.tf import pools, protos
+from tfptr.tf.library import api, c_text, checked, owned
 
 if TYPE_CHECKING:
     from tfptr.core import Resource
 
 _MAX_THREADS = 1024  # TensorFlow aborts when the system refuses it a thread
-_FOREVER = 10**9  # seconds; more would overflow TensorFlow's arithmetic
 _CALLING_THREAD = -1
 
 
@@ -43,6 +42,7 @@ class Settings:
         timeout: float | None,
         config: Any,
         allocator: object,
+        for_model: bool = False,
     ) -> None:
         api()
         self.target = c_text(target, "the target")
@@ -62,26 +62,33 @@ class Settings:
             proto.intra_op_parallelism_threads = _in_range(intra_op_threads, "intra_op_threads", 0)
         if cpu_devices is not None:
             proto.device_count.add(key="CPU", value=_in_range(cpu_devices, "cpu_devices", 1))
-        if self.timeout is not None:
-            proto.operation_timeout_in_ms = _milliseconds(self.timeout)
         _check_counts(proto)
+        if for_model and not proto.HasField("allow_soft_placement"):
+            proto.allow_soft_placement = True  # as in stock TensorFlow, for a model from a GPU
 
-        # The calling thread is asked for run by run, and the session keeps a pool for runs with a
-        # timeout, which cannot stop ops in the very thread that would notice it.
-        self.insists_on_calling_thread = proto.inter_op_parallelism_threads < 0
-        if self.insists_on_calling_thread:
+        # A timeout is given run by run, so that it is not one for loading. A server's also bounds
+        # the making of the session.
+        if self.timeout is None and timeout is None and proto.operation_timeout_in_ms > 0:
+            self.timeout = as_timeout(proto.operation_timeout_in_ms / 1000)
+        proto.ClearField("operation_timeout_in_ms")
+        if target and self.timeout is not None:
+            proto.operation_timeout_in_ms = _milliseconds(self.timeout)
+
+        # So is the calling thread, and the session keeps a pool for the runs that need one.
+        self.prefers_calling_thread = proto.inter_op_parallelism_threads < 0
+        if self.prefers_calling_thread:
             proto.ClearField("inter_op_parallelism_threads")
-        self.prefers_calling_thread = not (
+        self.allows_calling_thread = not (
             target
             or proto.HasField("inter_op_parallelism_threads")
             or proto.session_inter_op_thread_pool
-            or proto.operation_timeout_in_ms
         )
+        self._intra_op_threads = 0 if target else proto.intra_op_parallelism_threads
         self.config: bytes = proto.SerializeToString()
 
     def native(self) -> Resource:
         """A TF_SessionOptions."""
-        forbid_use_after_fork()
+        pools.start(self._intra_op_threads)
         table = api()
         options = owned(table.TF_DeleteSessionOptions, table.TF_NewSessionOptions)
         table.TF_SetTarget(options.address, self.target)
@@ -98,19 +105,37 @@ def _check_counts(config: Any) -> None:
         _in_range(entry.value, f"the config's {entry.key} count", int(entry.key == "CPU"))
 
 
-def run_options(in_calling_thread: bool, timeout: float | None, given: Any) -> protos.InBuffer:
-    milliseconds = 0 if timeout is None else _milliseconds(timeout)
-    if given is None:
-        return _plain_run_options(in_calling_thread and not milliseconds, milliseconds)
-    proto = protos.parse("RunOptions", protos.serialized(given, "the options"))
-    proto.timeout_in_ms = milliseconds or min(proto.timeout_in_ms, 1000 * _FOREVER)
-    if in_calling_thread and not proto.timeout_in_ms and not proto.inter_op_thread_pool:
-        proto.inter_op_thread_pool = _CALLING_THREAD
-    return protos.InBuffer(proto.SerializeToString())
+class RunOptions(NamedTuple):
+    on_pool: protos.InBuffer | None
+    here: protos.InBuffer | None  # None if the run may not be made in the calling thread
+    timeout: float | None
+
+    def pointers(self) -> tuple[Any, Any]:
+        return self.on_pool and self.on_pool.pointer, self.here and self.here.pointer
+
+
+def run_options(settings: Settings, timeout: Any, given: Any) -> RunOptions:
+    """A run's own timeout comes before that of its options, and that before the session's."""
+    data = b"" if given is None else protos.serialized(given, "the options")
+    seconds = as_timeout(timeout)
+    if timeout is None:
+        own = protos.parse("RunOptions", data).timeout_in_ms if data else 0
+        seconds = as_timeout(own / 1000) if own > 0 else settings.timeout
+    return _run_options(settings.allows_calling_thread, seconds, data)
 
 
 @lru_cache(64)
-def _plain_run_options(in_calling_thread: bool, milliseconds: int) -> protos.InBuffer:
-    pool = _CALLING_THREAD if in_calling_thread else 0
-    proto = protos.message("RunOptions")(timeout_in_ms=milliseconds, inter_op_thread_pool=pool)
-    return protos.InBuffer(proto.SerializeToString())
+def _run_options(allows_calling_thread: bool, timeout: float | None, data: bytes) -> RunOptions:
+    proto = protos.parse("RunOptions", data)
+    proto.ClearField("timeout_in_ms")
+    if timeout is not None:
+        proto.timeout_in_ms = _milliseconds(timeout)
+    pool = proto.inter_op_thread_pool
+    if pool == _CALLING_THREAD:
+        proto.ClearField("inter_op_thread_pool")
+    on_pool = protos.InBuffer(proto.SerializeToString()) if proto.ByteSize() else None
+    # A timeout cannot stop ops in the very thread that would notice it.
+    if timeout is not None or not (pool == _CALLING_THREAD or (allows_calling_thread and not pool)):
+        return RunOptions(on_pool, None, timeout)
+    proto.inter_op_thread_pool = _CALLING_THREAD
+    return RunOptions(on_pool, protos.InBuffer(proto.SerializeToString()), timeout)

@@ -2,47 +2,56 @@
 
 from __future__ import annotations
 
+import atexit
 from contextlib import suppress
 from functools import partial
+from math import inf
 from time import monotonic, sleep
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary, ref
 
-from numpy import ndarray
-
-from tfptr.batching import as_timeout
-from tfptr.binding import payload_of
 from tfptr.core import Call, Resource
-from tfptr.framework import TensorHandle
 from tfptr.runtime import ffi, lib, native_allocator, without_gil
 from tfptr.tf import protos
-from tfptr.tf.conversion import as_array
-from tfptr.tf.dtypes import STRING, DType
-from tfptr.tf.errors import DeadlineExceededError, InputError, UnsupportedError
-from tfptr.tf.handles import Handle
-from tfptr.tf.library import api, check, closed_error, new_status, perform
+from tfptr.tf.calls import Port, Runner
+from tfptr.tf.conversion import Shape, as_array
+from tfptr.tf.depths import LOOPS, WAITS
+from tfptr.tf.errors import DeadlineExceededError, UnsupportedError
+from tfptr.tf.library import api, check, closed_error, new_status
 from tfptr.tf.options import run_options
-from tfptr.tf.tensors import INLINE_BYTES, Request, Shape, shape_text, take_arrays
-from tfptr.tf.waiting import Outbox, interruptibly, resume
+from tfptr.tf.waiting import Job, deadline_after, interruptibly, needs_stand_in
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable
 
-    from numpy.typing import NDArray
-
+    from tfptr.tf.dtypes import DType
     from tfptr.tf.nodes import Endpoint, NativeGraph, Node
     from tfptr.tf.options import Settings
 
-# TensorFlow waits for ever for a server that is down, whatever a run's options say. This is how
-# long past a timeout, or into closing, tfptr waits for TensorFlow.
-_REMOTE_GRACE_SECONDS = 2.0
-_MAX_KNOWN_SHAPES = 512
+T = TypeVar("T")
 
-_run = without_gil("tfp_py_tf_run")
-_run_plain = without_gil("tfp_py_tf_run_plain")
+# How long past a timeout, or into closing, tfptr waits for TensorFlow. It waits for ever for a
+# server that is down, whatever a run's options say. It does cancel a wait on a queue, and a caller
+# should not hear of the timeout before that.
+_REMOTE_GRACE_SECONDS = 2.0
+_QUEUE_GRACE_SECONDS = 0.25
+
+# With this many runs still going after their timeouts, a session starts no more that have one.
+_MAX_OVERDUE = 4
+
 _close = without_gil("tfp_py_tf_close")
 _drop = without_gil("tfp_py_tf_drop_session")
-_delete_status, _discard = lib.tfp_py_tf_delete_status, lib.tfp_py_tf_discard_results
-_new, _NULL = ffi.new, ffi.NULL
+
+# The sessions of the local runs that nobody waits for any more.
+_unattended: WeakKeyDictionary[Job, ref[NativeSession]] = WeakKeyDictionary()
+
+
+@atexit.register
+def _end_unattended_runs() -> None:
+    """A kernel that runs while the process destroys TensorFlow's globals would crash it."""
+    for job, reference in list(_unattended.items()):
+        if not job.is_done and (session := reference()) is not None:
+            session.close(cancel=True)
 
 
 class NativeSession:
@@ -50,10 +59,11 @@ class NativeSession:
 
     def __init__(self, graph: NativeGraph, settings: Settings) -> None:
         state = lib.TFP_PY_TF_USER | (lib.TFP_PY_TF_REMOTE if settings.target else 0)
-        self.pointer = ffi.new("tfp_py_tf_session *", (_NULL, state))
+        self.pointer = ffi.new("tfp_py_tf_session *", (ffi.NULL, state))
         self.graph, self.settings = graph, settings
         self._owner = Resource(_drop, graph)
         self._owner.address = self.pointer
+        self._overdue: list[ref[Job]] = []
 
     def open(self, create: Callable[..., Any], *arguments: Any) -> None:
         """Takes the session that the C function `create(*arguments, status)` returns."""
@@ -70,7 +80,8 @@ class NativeSession:
         deadline = None
         if self.settings.target:
             with suppress(DeadlineExceededError):
-                interruptibly(partial(_close, self.pointer, cancel), _REMOTE_GRACE_SECONDS)
+                work = partial(_close, self.pointer, cancel)
+                interruptibly(work, deadline_after(_REMOTE_GRACE_SECONDS))
             deadline = monotonic() + _REMOTE_GRACE_SECONDS / 2 if cancel else None
         else:
             _close(self.pointer, cancel)
@@ -81,57 +92,44 @@ class NativeSession:
             sleep(pause)
             pause = min(2 * pause, 0.02)
 
-    def wait_for(
-        self, work: Callable[[], Any], timeout: float | None, abandoned: list[Outbox] | None = None
-    ) -> Any:
-        """Does work that may take for ever, or else finishes the same work that was `abandoned`."""
+    def deadline(self, timeout: float | None, may_wait: bool = False) -> float:
+        """When to stop waiting for a call that has this timeout."""
         api()
-        timeout = self.settings.timeout if timeout is None else timeout
-        if abandoned and not self.is_closed() and (result := resume(abandoned, timeout)):
-            return result
-        if timeout is None or not self.settings.target:
-            return interruptibly(work, None, abandoned)
-        return interruptibly(work, timeout + _REMOTE_GRACE_SECONDS, abandoned)
+        grace = _REMOTE_GRACE_SECONDS if self.settings.target else _QUEUE_GRACE_SECONDS * may_wait
+        return deadline_after(timeout) + grace
+
+    def finish(self, job: Job, deadline: float) -> Any:
+        """As `job.finish`, but work that nobody waits for cannot pile up."""
+        if self.settings.target:
+            return job.finish(deadline)
+        while deadline < inf and len(overdue := self._still_overdue()) >= _MAX_OVERDUE:
+            overdue[0].wait(deadline)
+        try:
+            return job.finish(deadline)
+        except BaseException as error:
+            if not job.is_done:
+                _unattended[job] = ref(self)
+                if isinstance(error, DeadlineExceededError):
+                    self._overdue.append(ref(job))
+            raise
+
+    def _still_overdue(self) -> list[Job]:
+        jobs = []
+        for each in self._overdue[:]:
+            if (job := each()) is not None and not job.is_done:
+                jobs.append(job)
+            else:
+                with suppress(ValueError):  # another thread has removed it
+                    self._overdue.remove(each)
+        return jobs
 
 
-class Port:
-    """A tensor that a run feeds, and the checks on its values."""
+class Feed(NamedTuple):
+    """A tensor that a run feeds, the shape that its values must have, and its name in messages."""
 
-    __slots__ = ("dtype", "endpoint", "heads", "shape", "type", "what")
-
-    def __init__(self, endpoint: Endpoint, shape: Shape, what: str) -> None:
-        self.endpoint, self.shape, self.what = endpoint, shape, what
-        self.type: DType = _array_type(endpoint, "fed")
-        self.dtype = self.type.numpy
-        self.heads: dict[tuple[int, ...], bytes] = {}  # for the small shapes that have passed
-
-    def add(self, value: Any, request: Request) -> None:
-        if isinstance(value, TensorHandle):
-            handle = payload_of(value, Handle)
-            if handle.type is not self.type:
-                raise InputError(f"{self.what} must be {self.type.name}, not {handle.type.name}")
-            self._check(handle.shape)
-            request.parts.append(handle.head)
-            request.held.append(handle)
-            return
-        if type(value) is not ndarray or value.dtype is not self.dtype or self.type is STRING:
-            value = as_array(value, self.type, self.what)[0]
-        self._check(value.shape)
-        request.add_array(value, self.type)
-        if value.nbytes <= INLINE_BYTES and self.type is not STRING:
-            if len(self.heads) < _MAX_KNOWN_SHAPES:
-                self.heads[value.shape] = request.parts[-2]
-
-    def _check(self, shape: tuple[int, ...]) -> None:
-        wanted = self.shape
-        if wanted is None or (
-            len(wanted) == len(shape)
-            and all(size in (None, found) for size, found in zip(wanted, shape, strict=True))
-        ):
-            return
-        raise InputError(
-            f"{self.what} must have the shape {shape_text(wanted)}, not {shape_text(shape)}"
-        )
+    endpoint: Endpoint
+    shape: Shape
+    what: str
 
 
 def _array_type(endpoint: Endpoint, use: str) -> DType:
@@ -141,117 +139,104 @@ def _array_type(endpoint: Endpoint, use: str) -> DType:
     return dtype
 
 
-class Plan:
+class Plan(Runner):
     """Which tensors a run feeds and fetches, and which ops it runs, all checked."""
 
     def __init__(
         self,
         session: NativeSession,
-        ports: list[Port],
+        feeds: list[Feed],
         fetches: list[Endpoint],
         targets: list[Node],
     ) -> None:
+        ports = [Port(_array_type(each.endpoint, "fed"), each.shape, each.what) for each in feeds]
         for fetch in fetches:
             _array_type(fetch, "fetched")
-        self._session, self._ports = session, ports
+        self._session, settings = session, session.settings
         # TensorFlow refuses to fetch what it is fed, so those are answered here.
-        fed = {port.endpoint.name: index for index, port in enumerate(ports)}
+        fed = {feed.endpoint.name: index for index, feed in enumerate(feeds)}
         self._echoes = {i: fed[each.name] for i, each in enumerate(fetches) if each.name in fed}
         fetches = [fetch for fetch in fetches if fetch.name not in fed]
         self._has_work = bool(fetches or targets)
         # One run cannot be cancelled, so an interrupted dequeue will still take its elements.
         # The next run of the same plan gets them.
         only_dequeues = all(fetch.node.type.startswith("QueueDequeue") for fetch in fetches)
-        self._abandoned: list[Outbox] | None = (
-            [] if only_dequeues and not (ports or targets) else None
-        )
+        self._keeps_results = only_dequeues and not (feeds or targets)
+        self._abandoned: list[Job] = []
         self._arrays = (
-            ffi.new("tfp_output[]", [port.endpoint.struct for port in ports]),
+            ffi.new("tfp_output[]", [feed.endpoint.struct for feed in feeds]),
             ffi.new("tfp_output[]", [fetch.struct for fetch in fetches]),
             ffi.new("void *[]", [target.pointer for target in targets]),
         )
-        counts = len(ports), len(fetches), len(targets)
-        self._pointer = ffi.new("tfp_py_tf_plan *", (session.pointer, *self._arrays, *counts))
-        self._result_count = len(fetches)
-        self._results_type = ffi.typeof(f"tfp_py_tf_result[{len(fetches)}]")
+        counts = len(feeds), len(fetches), len(targets)
+        fields = session.pointer, *self._arrays, *counts
+        pointer = self._pointer = ffi.new("tfp_py_tf_plan *", fields)
 
-        settings = session.settings
-        names = [node.name for node in (*targets, *(fetch.node for fetch in fetches))]
-        can_wait = not session.graph.open_ended.nodes.isdisjoint(names)
-        self._open_ended = can_wait or bool(settings.target)
-        # With no pool, the ops that follow a dequeue would run inside the enqueue that woke it.
-        self._in_calling_thread = settings.prefers_calling_thread and (
-            settings.insists_on_calling_thread or not can_wait
-        )
-        self._options = run_options(self._in_calling_thread, None, None)
-        self._pointer.plain_options = self._options.pointer
-        self._plain = self._has_work and not (
-            self._open_ended or self._echoes or settings.allocator is not None
-        )
-
-    def __call__(self, values: Sequence[Any]) -> list[NDArray[Any]]:
-        """`run` with no options, as short as it can be for small arrays of known shapes."""
-        parts: list[bytes] = []
-        for port, value in zip(self._ports, values):  # noqa: B905
-            if (
-                type(value) is not ndarray
-                or value.dtype is not port.dtype
-                or (head := port.heads.get(value.shape)) is None
-            ):
-                return self.run(values)
-            parts += head, value.tobytes()
-        if not self._plain:
-            return self.run(values)
-        results, status = _new(self._results_type), Resource(_delete_status)
-        try:
-            outcome = status.acquire(_run_plain, self._pointer, b"".join(parts), results)
-            if not outcome:
-                return take_arrays(results)
-        except BaseException:
-            _discard(results, self._result_count)
-            raise
-        if outcome > 0:
-            check(status)
-        return self.run(values)  # nothing has run; this reclaims memory, or explains
+        nodes = *targets, *(fetch.node for fetch in fetches)
+        depth = max((session.graph.depths.nodes.get(node.name, 1) for node in nodes), default=0)
+        pointer.schedule.depth = int(min(depth, LOOPS))
+        pointer.schedule.prefers_here = settings.prefers_calling_thread
+        self._may_wait, self._open_ended = depth == WAITS, depth >= LOOPS or bool(settings.target)
+        self._options = run_options(settings, None, None)
+        is_plain = self._has_work and not (self._open_ended or self._echoes)
+        is_plain &= settings.allocator is None and settings.timeout is None
+        super().__init__(ports, (pointer, *self._options.pointers()), is_plain)
 
     def run(
         self,
-        values: Sequence[Any],
+        values: list[Any],
+        arrange: Callable[[list[Any]], T],
         timeout: Any = None,
         options: Any = None,
         metadata: Any = None,
         allocator: object = None,
-    ) -> list[NDArray[Any]]:
-        timeout, request = as_timeout(timeout), Request()
-        for port, value in zip(self._ports, values, strict=True):
-            port.add(value, request)
-        buffer = self._options
+    ) -> T:
+        """`arrange(results)`. Return that at once: an interrupt before then loses no element."""
+        session, chosen = self._session, self._options
         if timeout is not None or options is not None:
-            buffer = run_options(self._in_calling_thread, timeout, options)
-        default = self._session.settings.allocator if allocator is None else None
-        source = default or native_allocator(allocator)
+            chosen = run_options(session.settings, timeout, options)
+        elif self.is_plain and metadata is None and allocator is None:
+            return arrange(self.run_plain(values))
+        deadline, request = session.deadline(chosen.timeout, self._may_wait), self.request(values)
+        default = session.settings.allocator if allocator is None else None
         out = None if metadata is None else protos.OutBuffer(metadata, "metadata")
-        request.held += buffer, out
-        arguments = b"".join(request.parts), source, buffer.pointer, out.pointer if out else _NULL
-        arrays: list[NDArray[Any]] = []
-        if not self._has_work:
-            if self._session.is_closed() or lib.tfp_py_tf_forked:
-                raise closed_error()
-        elif self._open_ended:
-            work = partial(self._invoke, request, arguments)
-            arrays = self._session.wait_for(work, timeout, self._abandoned)
-        else:
-            arrays = self._invoke(request, arguments)
-        for position, index in self._echoes.items():
-            port = self._ports[index]
-            arrays.insert(position, as_array(values[index], port.type, port.what)[0].copy())
-        return arrays
-
-    def _invoke(self, request: Request, arguments: tuple[Any, ...]) -> list[NDArray[Any]]:
-        results = _new(self._results_type)
+        request.hold(chosen, out)
+        source = default or native_allocator(allocator)
+        request.point_at(source, *chosen.pointers(), out and out.pointer)
+        claimed: list[Job] = []
         try:
-            perform(request.size, _run, self._pointer, *arguments, results)
-            return take_arrays(results)
+            arrays: list[Any] = []
+            if not self._has_work:
+                if session.is_closed():
+                    raise closed_error()
+            elif self._resume(claimed, deadline):
+                arrays = claimed[0].results[0]
+            elif (self._open_ended or deadline < inf) and needs_stand_in(deadline):
+                claimed.append(Job(partial(self.invoke, request)))
+                del request  # the job lets go of the inputs as soon as it is done
+                arrays = session.finish(claimed[0], deadline)
+            else:
+                arrays = self.invoke(request)
+            for position, index in self._echoes.items():
+                port = self.ports[index]
+                arrays.insert(position, as_array(values[index], port.type, port.what)[0].copy())
+            return arrange(arrays)
         except BaseException:
-            _discard(results, self._result_count)
+            for job in claimed:
+                job.withdraw()  # first, or the next run could wait for one that never started
+            if self._keeps_results:
+                self._abandoned[:0] = claimed
             raise
+
+    def _resume(self, claimed: list[Job], deadline: float) -> bool:
+        """Moves the oldest abandoned run that succeeds to `claimed`, if there is one."""
+        while self._abandoned and not self._session.is_closed():
+            try:
+                claimed += [Call(self._abandoned.pop, 0).result]
+            except IndexError:  # another thread has taken it
+                break
+            claimed[0].wait(deadline)
+            if claimed[0].results:
+                return True
+            claimed.clear()
+        return False

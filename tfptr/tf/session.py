@@ -7,7 +7,6 @@ from struct import Struct
 from typing import TYPE_CHECKING, Any
 
 from tfptr import core
-from tfptr.batching import as_timeout
 from tfptr.binding import copy_of_pairs
 from tfptr.errors import ArgumentError, NullPointerError
 from tfptr.framework import (
@@ -18,13 +17,14 @@ from tfptr.framework import (
     TF_Operation,
     TF_Output,
 )
-from tfptr.runtime import as_flag, ffi, without_gil, wrong_type
+from tfptr.runtime import as_flag, ffi, lib, without_gil, wrong_type
 from tfptr.tf.graph import Graph
-from tfptr.tf.library import api, checked, perform, text
+from tfptr.tf.library import api, checked, failure, text
 from tfptr.tf.nodes import OutputOf
-from tfptr.tf.options import Settings
-from tfptr.tf.plans import NativeSession, Plan, Port
+from tfptr.tf.options import Settings, run_options
+from tfptr.tf.plans import Feed, NativeSession, Plan
 from tfptr.tf.uncopyable import Uncopyable
+from tfptr.tf.waiting import interruptibly
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -45,11 +45,11 @@ class Session(Uncopyable):
     """Runs a graph. Any number of threads may run one session at once.
 
     target             "grpc://host:port" for a TensorFlow server; by default, this process
-    inter_op_threads   the threads that run ops side by side: -1 is the calling thread, and 0 is
-                       TensorFlow's shared pool. By default the calling thread, but the pool for
-                       a run with a timeout and one that uses queues or loops. An explicit -1
-                       gives way only to a timeout.
-    intra_op_threads   the threads that one op may use; the process's first session decides
+    inter_op_threads   the threads that run ops side by side: 0 is TensorFlow's shared pool, and -1
+                       the calling thread wherever that is safe. By default each run goes to
+                       whichever of those two has been quicker.
+    intra_op_threads   the threads that one op may use. All sessions share them, so only the
+                       process's first can choose; another number raises.
     cpu_devices        how many CPU devices there are
     timeout            seconds, for each run that has no timeout of its own
     config             a ConfigProto for all else: a TF_Buffer, bytes or a protocol buffer
@@ -75,11 +75,11 @@ class Session(Uncopyable):
         )
         if not isinstance(graph, Graph):
             raise wrong_type("the graph", "a Graph", graph)
+        self._open(graph, settings)
+
+    def _open(self, graph: Graph, settings: Settings) -> Self:
         native, options = NativeSession(graph._native, settings), settings.native()
         native.open(api().TF_NewSession, native.graph.pointer, options.address)
-        self._take(native, graph)
-
-    def _take(self, native: NativeSession, graph: Graph) -> Self:
         self._native, self.graph = native, graph
         self._plans: dict[tuple[Any, ...], tuple[Plan, list[bool] | None]] = {}
         return self
@@ -113,14 +113,14 @@ class Session(Uncopyable):
         targeted = [] if targets is None else [*_flatten(targets)]
         key = (len(fed), len(wanted), *map(self._key, (*fed, *wanted, *targeted)))
         plan, has_value = self._plans.get(key) or self._prepare(fed, wanted, targeted)
-        if timeout is None and options is None and metadata is None and allocator is None:
-            arrays: list[Any] = plan(values)
-        else:
-            arrays = plan.run(values, timeout, options, metadata, allocator)
-        if has_value is not None:
-            found = iter(arrays)
-            arrays = [next(found) if is_tensor else None for is_tensor in has_value]
-        return arrays[0] if single else _arrange(fetches, iter(arrays))
+
+        def arrange(arrays: list[Any]) -> Any:
+            if has_value is not None:
+                found = iter(arrays)
+                arrays = [next(found) if is_tensor else None for is_tensor in has_value]
+            return arrays[0] if single else _arrange(fetches, iter(arrays))
+
+        return plan.run(values, arrange, timeout, options, metadata, allocator)
 
     def _key(self, reference: Any) -> object:
         """A TF_Output's bytes will do: a plan is stored only under those of a checked one."""
@@ -144,8 +144,8 @@ class Session(Uncopyable):
             for given, (node, index) in zip(references, located, strict=True)
         ]
         key, first_target = (len(fed), len(wanted), *keys), len(fed) + len(wanted)
-        feeds = [node.endpoint(index) for node, index in located[: len(fed)]]
-        ports = [Port(each, each.shape, f"the feed {each.name!r}") for each in feeds]
+        endpoints = [node.endpoint(index) for node, index in located[: len(fed)]]
+        feeds = [Feed(each, each.shape, f"the feed {each.name!r}") for each in endpoints]
         fetches, targets, has_value = [], [node for node, _ in located[first_target:]], []
         for node, index in located[len(fed) : first_target]:
             has_value.append(index is not None or node.output_count > 0)
@@ -153,14 +153,15 @@ class Session(Uncopyable):
                 fetches.append(node.endpoint(index))
             else:
                 targets.append(node)
-        plan = Plan(self._native, ports, fetches, targets)
+        plan = Plan(self._native, feeds, fetches, targets)
         prepared = self._plans[key] = plan, None if all(has_value) else has_value
         return prepared
 
     def devices(self, *, timeout: float | None = None) -> DeviceVector:
         """The devices that this session can use, those of every remote task included."""
-        native, seconds = self._native, as_timeout(timeout)
-        described = native.wait_for(lambda: _describe_devices(native), seconds)
+        native = self._native
+        deadline = native.deadline(run_options(native.settings, timeout, None).timeout, True)
+        described = interruptibly(lambda: _describe_devices(native), deadline)
         return DeviceVector([Device(*each) for each in described])
 
     def close(self, cancel: bool = True) -> None:
@@ -183,7 +184,9 @@ class Session(Uncopyable):
 def _describe_devices(session: NativeSession) -> list[tuple[str, str, int]]:
     table, out = api(), ffi.new("void **")
     try:
-        perform(0, _list_devices, session.pointer, out)
+        status = core.Resource(lib.tfp_py_tf_delete_status)
+        if outcome := status.acquire(_list_devices, session.pointer, out):
+            raise failure(outcome, 0)
         return [
             (
                 text(checked(table.TF_DeviceListName, out[0], index)),

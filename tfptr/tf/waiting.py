@@ -1,7 +1,8 @@
-"""Keeps Ctrl-C working while TensorFlow waits.
+"""Keeps Ctrl-C and timeouts working while TensorFlow waits or works.
 
 Python runs signal handlers only on the main thread, and not while that thread is inside C. So a
-call of the main thread's that may never return is made on a stand-in thread instead.
+call of the main thread's that may never return is made on a stand-in thread instead. So is any
+thread's call that has a deadline, since TensorFlow finishes the ops of a run that has timed out.
 """
 
 from __future__ import annotations
@@ -9,20 +10,20 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from _thread import start_new_thread
+from _thread import allocate_lock, start_new_thread
+from contextlib import suppress
 from math import inf
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tfptr.core import Resource
+from tfptr.core import Call, Resource
 from tfptr.tf.errors import Code, status_error
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 T = TypeVar("T")
-Outbox = SimpleQueue[list[Any]]
 
 # A signal that the system delivers to another thread does not wake the main one.
 _SIGNAL_CHECK_SECONDS = 0.1
@@ -31,49 +32,81 @@ _SIGNAL_CHECK_SECONDS = 0.1
 _FREE_THREADED = "t" in sys.abiflags
 
 _STOP = 1
+_MAX_IDLE = 16
 
 _idle: list[_StandIn] = []
 os.register_at_fork(after_in_child=_idle.clear)
+
+
+class Job:
+    """Work for a stand-in. An interrupt can come anywhere, so waiting for it uses nothing up."""
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        self._work = [work]  # whoever takes it decides whether it runs
+        self._running = allocate_lock()
+        self._running.acquire()
+        self._stand_in: _StandIn | None = None
+        self.is_done = False
+        self.results: list[Any] = []  # has the result, if the work returns
+        self._errors: list[BaseException] = []
+
+    def start(self) -> None:
+        try:
+            self._stand_in = _idle.pop()
+        except IndexError:
+            self._stand_in = _StandIn()
+        self._stand_in.inbox.put(self)
+
+    def run(self) -> None:
+        """Nothing here still holds the work's arguments when the caller wakes."""
+        try:
+            self.results.append(self._work.pop()())
+        except BaseException as error:
+            self._errors.append(error.with_traceback(None))
+        if len(_idle) < _MAX_IDLE and self._stand_in and not _FREE_THREADED:
+            _idle.append(self._stand_in)
+        self._stand_in, self.is_done = None, True
+        self._running.release()
+
+    def withdraw(self) -> None:
+        """Keeps the work from being done, if it has not begun."""
+        with suppress(IndexError):
+            _, self.is_done = Call(self._work.pop).result, True
+
+    def wait(self, deadline: float) -> None:
+        while not self.is_done:
+            if (left := deadline - monotonic()) <= 0:
+                raise status_error(Code.DEADLINE_EXCEEDED, "no answer came in time")
+            if self._running.acquire(timeout=min(_SIGNAL_CHECK_SECONDS, left)):
+                self._running.release()
+
+    def finish(self, deadline: float) -> Any:
+        """Starts the work, and gives its result. If the wait is cut short, it goes on alone."""
+        try:
+            self.start()
+            self.wait(deadline)
+        except BaseException:
+            self.withdraw()
+            raise
+        if self._errors:
+            raise self._errors.pop()
+        return self.results[0]
 
 
 class _StandIn(Resource):
     """A daemon thread. It ends once this object has gone and its work is done."""
 
     def __init__(self) -> None:
-        self._inbox: SimpleQueue[Any] = SimpleQueue()
-        super().__init__(self._inbox.put)
+        self.inbox: SimpleQueue[Any] = SimpleQueue()
+        super().__init__(self.inbox.put)
         self.address = _STOP  # so going puts this in the inbox
-        start_new_thread(_serve, (self._inbox,))  # an interrupt can break Thread.start
-
-    def submit(self, work: Callable[[], object]) -> Outbox:
-        outbox: Outbox = SimpleQueue()
-        self._inbox.put([work, outbox])
-        return outbox
+        start_new_thread(_serve, (self.inbox,))  # an interrupt can break Thread.start
 
 
 def _serve(inbox: SimpleQueue[Any]) -> None:
     while (job := inbox.get()) != _STOP:
-        outbox = job.pop()
-        outbox.put(_attempt(job))
-        del outbox
-
-
-def _attempt(job: list[Callable[[], object]]) -> list[Any]:
-    """[result, error]. Nothing here still holds the work's arguments when the caller wakes."""
-    try:
-        return [job.pop()(), None]
-    except BaseException as error:
-        return [None, error.with_traceback(None)]
-
-
-def _receive(outbox: Outbox, limit: float | None) -> list[Any]:
-    deadline = inf if limit is None else monotonic() + limit
-    while True:
-        try:
-            return outbox.get(timeout=max(0, min(_SIGNAL_CHECK_SECONDS, deadline - monotonic())))
-        except Empty:
-            if monotonic() >= deadline:
-                raise status_error(Code.DEADLINE_EXCEEDED, "no answer came in time") from None
+        job.run()
+        del job
 
 
 def holding(lock: threading.RLock, work: Callable[[], T]) -> T:
@@ -88,43 +121,14 @@ def holding(lock: threading.RLock, work: Callable[[], T]) -> T:
             pass
 
 
-def interruptibly(
-    work: Callable[[], T], limit: float | None = None, abandoned: list[Outbox] | None = None
-) -> T:
-    """`work()`, unless a signal handler raises or `limit` seconds pass. The work then goes on
-    alone, and where its reply will arrive is added to `abandoned`."""
-    if limit is None and threading.get_ident() != threading.main_thread().ident:
-        return work()
-    try:
-        stand_in = _idle.pop()
-    except IndexError:
-        stand_in = _StandIn()
-    outbox = stand_in.submit(work)
-    try:
-        reply = _receive(outbox, limit)
-    except BaseException:
-        if abandoned is not None:
-            abandoned.append(outbox)
-        raise
-    if not (_idle or _FREE_THREADED):
-        _idle.append(stand_in)
-    if reply[1] is not None:
-        raise reply.pop()
-    result: T = reply[0]
-    return result
+def deadline_after(seconds: float | None) -> float:
+    return inf if seconds is None else monotonic() + seconds
 
 
-def resume(abandoned: list[Outbox], limit: float | None) -> Any:
-    """The result of the oldest abandoned work that does not fail; None if there is none."""
-    while True:
-        try:
-            outbox = abandoned.pop(0)
-        except IndexError:
-            return None
-        try:
-            result, error = _receive(outbox, limit)
-        except BaseException:
-            abandoned.insert(0, outbox)
-            raise
-        if error is None:
-            return result
+def needs_stand_in(deadline: float) -> bool:
+    return deadline < inf or threading.get_ident() == threading.main_thread().ident
+
+
+def interruptibly(work: Callable[[], T], deadline: float = inf) -> T:
+    """`work()`, unless a signal handler raises or the deadline passes."""
+    return Job(work).finish(deadline) if needs_stand_in(deadline) else work()

@@ -1,0 +1,74 @@
+"""Sparse and ragged inputs and outputs."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tfptr import tf
+
+ROWS = tf.RaggedTensor([1, 2, 3], [0, 2, 2, 3])
+ENTRIES = tf.SparseTensor([[0, 1], [1, 2]], [5, 6], [2, 3])
+
+
+@pytest.fixture
+def both(models):
+    with tf.load_saved_model(models / "composites") as model:
+        yield model.signatures["both"]
+
+
+def test_an_input_that_was_exported_in_parts_is_taken_whole_or_in_parts(both):
+    parts = dict(zip(["entries", "entries_1", "entries_2"], ENTRIES, strict=True))
+    look_alike = SimpleNamespace(**ENTRIES._asdict())  # as stock TensorFlow's classes are
+    for inputs in {"entries": ENTRIES}, parts, {"entries": look_alike}:
+        outputs = both(rows=ROWS, **inputs)
+        assert outputs["sums"].tolist() == [3, 0, 3]
+        assert outputs["dense"].tolist() == [[0, 5, 0], [0, 0, 6]]
+    empty = both(rows=tf.RaggedTensor([], [0]), entries=tf.SparseTensor([], [], [1, 3]))
+    assert (empty["sums"].shape, empty["dense"].tolist()) == ((0,), [[0, 0, 0]])
+
+
+def test_ragged_tensors_nest_and_results_can_be_fed(models):
+    nested = tf.load_saved_model(models / "composites").signatures["nested"]
+    assert str(nested.outputs["twice"]) == "twice: ragged float32[?, ?, ?]"
+    result = nested(nested(rows=tf.RaggedTensor(ROWS, [0, 1, 3]))["twice"])["twice"]
+    assert result.row_splits.tolist() == [0, 1, 3]
+    assert result.values.row_splits.tolist() == [0, 2, 2, 3]
+    assert result.values.values.tolist() == [4, 8, 12]
+
+
+def test_inputs_of_tensorflow_1(models):
+    signatures = tf.load_saved_model(models / "v1", "serve,train").signatures
+    assert signatures["sparse"](s=ENTRIES)["y"].tolist() == [[0, 5, 0], [0, 0, 6]]
+    assert signatures["ragged"](ROWS)["y"].values.tolist() == [2, 3, 4]
+    spec = signatures["ragged"].inputs["r"]
+    assert (spec.kind, spec.dtype, spec.shape) == ("ragged", np.int32, (None, None))
+    for name, value in ("sparse", ROWS), ("sparse", [[1.0]]), ("ragged", ENTRIES):
+        with pytest.raises(tf.InputError, match=f"must be a {name.title()}Tensor"):
+            signatures[name](value)
+
+
+def test_a_sparse_result_names_its_parts(model):
+    signature = model.signatures["sparse"]
+    assert "y: sparse float32[?]" in str(signature)
+    feeds = {signature.inputs["x"].tensor_name: [0, 5]}
+    parts = model.session.run(signature.outputs["y"].components, feeds)
+    assert [part.tolist() for part in parts] == [[[1]], [5], [2]]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"rows": ROWS._replace(row_splits=[0, 2, 9])}, "end at the number of values, 3"),
+        ({"rows": ROWS._replace(row_splits=[0, 3, 1, 3])}, "never decrease"),
+        ({"rows": ROWS._replace(row_splits=[1, 3])}, "start at 0"),
+        ({"rows": ROWS._replace(row_splits=[])}, "start at 0"),
+        ({"rows": ROWS._replace(values=["a"] * 3)}, "must be float32"),
+        ({"rows": tf.RaggedTensor(ROWS, [0, 3])}, "its parts must be the inputs"),
+        ({"rows_1": [0, 3]}, "given only once"),
+        ({"entries": ENTRIES._replace(values=[1])}, r"not \[2, 2\], \[1\], \[2\]"),
+    ],
+)
+def test_parts_that_do_not_fit_are_refused(both, inputs, message):
+    with pytest.raises(tf.InputError, match=message):
+        both({"rows": ROWS, "entries": ENTRIES, **inputs})

@@ -1,0 +1,133 @@
+"""Finds damage in a model as it loads.
+
+TensorFlow's C API looks inside a function only at its first run, where a damaged one can crash the
+process. Stock TensorFlow imports each as a graph, which checks it, and so does this.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tfptr.errors import ArgumentError
+from tfptr.tf import ops, protos
+from tfptr.tf.depths import functions_in, in_order
+from tfptr.tf.model_files import blaming
+from tfptr.tf.nodes import NativeGraph
+
+_PART_OF_DEVICE = re.compile(r"|job:[^:]*|\w+:(\d+|\*)|(?i:[cgt]pu)|device:\w+(:(\d+|\*))?")
+
+
+def check_model(meta_graph: Any, graph_def: Any) -> None:
+    functions = {function.signature.name: function for function in graph_def.library.function}
+    _check_objects(meta_graph.object_graph_def, functions)
+    callees = {}
+    for name, function in functions.items():
+        with blaming(f"in the function {name!r}"):
+            callees[name] = _callees(function.node_def, functions)
+            _check_body(function, functions, graph_def.versions)
+    _callees(graph_def.node, functions)
+    checked: set[str] = set()
+    for name in in_order(callees):
+        if not callees[name] <= checked:
+            raise ArgumentError(f"the function {name!r} calls itself")
+        checked.add(name)
+
+
+def _definition(op: str, functions: dict[str, Any]) -> Any:
+    return functions[op].signature if op in functions else ops.registered(op)
+
+
+def _callees(nodes: Any, functions: dict[str, Any]) -> set[str]:
+    found = set()
+    for node in nodes:
+        if node.op in functions:
+            found.add(node.op)
+        elif ops.takes_functions(node.op) and node.op != "SymbolicGradient":  # it may name an op
+            found.update(name for attr in node.attr for name in functions_in(attr.value))
+            _check_call(node, functions)
+    if missing := found - functions.keys():
+        raise ArgumentError(f"the function {min(missing)!r} is called, but is not defined")
+    return found
+
+
+def _check_call(node: Any, functions: dict[str, Any]) -> None:
+    if not node.op.endswith("PartitionedCall"):
+        return
+    attrs = {attr.key: attr.value for attr in node.attr}
+    for name in functions.keys() & (functions_in(attrs["f"]) if "f" in attrs else ()):
+        signature = functions[name].signature
+        for key, arguments in ("Tin", signature.input_arg), ("Tout", signature.output_arg):
+            types = list(attrs[key].list.type) if key in attrs else None
+            if not signature.attr and types != [argument.type for argument in arguments]:
+                raise ArgumentError(f"the node {node.name!r} does not fit its function {name!r}")
+
+
+def _check_objects(objects: Any, functions: dict[str, Any]) -> None:
+    """The Python objects that were saved. tfptr needs none, but damage seldom comes alone."""
+    concrete = {entry.key: entry.value for entry in objects.concrete_functions}
+    references = [number for each in concrete.values() for number in each.bound_inputs]
+    for node in objects.nodes:
+        references += (child.node_id for child in node.children)
+        names = [node.bare_function.name] if node.HasField("bare_function") else []
+        for name in (*names, *node.function.concrete_functions):
+            if name not in concrete or name not in functions:
+                raise ArgumentError(f"the function {name!r} was saved, but is not defined")
+    if not all(0 <= number < len(objects.nodes) for number in references):
+        raise ArgumentError("a saved object refers to one that does not exist")
+
+
+def _check_body(function: Any, functions: dict[str, Any], versions: bytes) -> None:
+    signature = function.signature
+    if signature.attr:
+        return  # it is generic, and has types only where it is called
+    for device in {node.device for node in function.node_def}:
+        if not all(map(_PART_OF_DEVICE.fullmatch, device.split("/"))):
+            raise ArgumentError(f"{device!r} is not the name of a device")
+    graph = protos.message("GraphDef")(versions=versions)
+    graph.node.extend(function.node_def)
+    tensors: dict[str, str] = {}  # by a function's name for each, a graph's
+    for node in graph.node:
+        tensors.update(_outputs(node, _definition(node.op, functions)))
+    for op in {node.op for node in graph.node} & functions.keys():
+        graph.library.function.add(signature=functions[op].signature)
+    tensors.update({argument.name: argument.name for argument in signature.input_arg})
+
+    def tensor(name: str) -> str:
+        if name not in tensors:
+            raise ArgumentError(f"it uses the tensor {name!r}, which it does not have")
+        return tensors[name]
+
+    for node in graph.node:
+        node.input[:] = [each if each[:1] == "^" else tensor(each) for each in node.input]
+    attrs = {entry.key: entry.value.attr for entry in function.arg_attr}
+    for index, argument in enumerate(signature.input_arg):
+        node = graph.node.add(name=argument.name, op="Placeholder")
+        node.attr.add(key="dtype", value={"type": argument.type})
+        node.attr.extend(attr for attr in attrs.get(index, ()) if attr.key == "_output_shapes")
+    returned = {entry.key: entry.value for entry in function.ret}
+    controls = [f"^{entry.value}" for entry in function.control_ret]
+    if {entry.key for entry in function.control_ret} != set(signature.control_output):
+        raise ArgumentError("its control outputs are not those of its signature")
+    graph.node.add(name="tfptr.controls", op="NoOp", input=controls)
+    for index, argument in enumerate(signature.output_arg):
+        result = tensor(returned.get(argument.name, f"<{argument.name}>"))
+        node = graph.node.add(name=f"tfptr.result{index}", op="Identity", input=[result])
+        node.attr.add(key="T", value={"type": argument.type})
+    NativeGraph().import_graph_def(graph.SerializeToString(), checks_colocation=False)
+
+
+def _outputs(node: Any, op: Any) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for argument in op.output_arg:
+        count = 1
+        if counted := argument.number_attr or argument.type_list_attr:
+            defaults = {attr.name: attr.default_value for attr in op.attr}
+            given = defaults | {attr.key: attr.value for attr in node.attr}
+            value = given.get(counted, protos.message("AttrValue")())
+            count = value.i if argument.number_attr else len(value.list.type)
+        if len(names) + count > ops.MAX_OUTPUTS:
+            raise ArgumentError(f"the node {node.name!r} cannot have {count} outputs")
+        for index in range(count):
+            names[f"{node.name}:{argument.name}:{index}"] = f"{node.name}:{len(names)}"
+    return names
