@@ -8,7 +8,8 @@ C_WARNINGS := -std=c11 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
 OTHER_PYTHONS := 3.10 3.13 3.14t
 COMPILED := $(wildcard csrc/*.[ch] csrc/*/*.[ch] tfptr/core/*.h tfptr/core/*.py tfptr/core/*.pxd) \
     tfptr/framework/buffer_data.py \
-    $(addprefix tfptr/batching/,c_types.pxd reading.py transfer.py requests.py scheduling.py) \
+    $(addprefix tfptr/batching/,c_types.pxd reading.py transfer.py results.py sending.py) \
+    $(addprefix tfptr/batching/,requests.py scheduling.py) \
     $(addprefix tfptr/tf/,c_types.h c_types.pxd tensors.py calls.py)
 SOURCE_FOLDERS := csrc tfptr tests examples benchmarks
 # What a copy of the tree needs to build and to run the Python tests.

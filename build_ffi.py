@@ -33,7 +33,8 @@ COMPILED = {
     "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
     "tfptr.framework.buffer_data": ["tfptr/framework/buffer_data.py"],
     "tfptr.batching.transfer": [
-        f"tfptr/batching/{name}" for name in ("c_types.pxd", "reading.py", "transfer.py")
+        f"tfptr/batching/{name}"
+        for name in "c_types.pxd reading.py transfer.py results.py sending.py".split()
     ],
     "tfptr.batching.scheduling": ["tfptr/batching/requests.py", "tfptr/batching/scheduling.py"],
     "tfptr.tf.calls": [f"tfptr/tf/{name}" for name in ("c_types.pxd", "tensors.py", "calls.py")],

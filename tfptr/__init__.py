@@ -15,6 +15,8 @@ from tfptr.batching import (
     DeadlineExceededError,
     OutOfRangeError,
     PaddingFIFOQueue,
+    Producer,
+    ProducerError,
     QueueFullError,
 )
 from tfptr.binding import Field, FunctionPointer, Pair, PairVector, PointerVector, Struct
@@ -107,6 +109,8 @@ __all__ = [
     "PointerPointer",
     "PointerScope",
     "PointerVector",
+    "Producer",
+    "ProducerError",
     "QueueFullError",
     "RangeError",
     "ReadOnlyError",

@@ -3,13 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <pthread.h>
-#include <signal.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
-#include <time.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #define NAME_FORMAT "tfptr-%016" PRIx64
@@ -98,16 +98,105 @@ void tfp__memory_discard(char *start, size_t size) {
         madvise((void *)first, end - first, MADV_REMOVE);
 }
 
-/* ---- Threads ---- */
+/* ---- Channels ---- */
 
-int tfp__thread_start_detached(void *(*run)(void *), void *argument) {
-    sigset_t all, previous;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(&thread, NULL, run, argument);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (!error)
-        pthread_detach(thread);
-    return -error;
+/* A name that starts with a zero byte is in no file system. */
+static socklen_t channel_address(uint64_t id, struct sockaddr_un *address) {
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    int length = snprintf(address->sun_path + 1, sizeof address->sun_path - 1, NAME_FORMAT, id);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+}
+
+/* Anyone can reach such a name. Returns the peer's process, or -1 if it is another user's. */
+static int64_t trusted_peer(tfp__handle channel) {
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    bool is_known = !getsockopt(channel, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    return is_known && peer.uid == geteuid() ? peer.pid : -1;
+}
+
+tfp__handle tfp__channel_listen(uint64_t id) {
+    struct sockaddr_un address;
+    socklen_t size = channel_address(id, &address);
+    int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (listener < 0 || bind(listener, (void *)&address, size) || listen(listener, SOMAXCONN))
+        return close_after_failure(listener);
+    return listener;
+}
+
+tfp__handle tfp__channel_connect(uint64_t id) {
+    struct sockaddr_un address;
+    socklen_t size = channel_address(id, &address);
+    int channel = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), result = -1;
+    while (channel >= 0 && (result = connect(channel, (void *)&address, size)) && errno == EINTR) {
+    }
+    if (!result && trusted_peer(channel) >= 0)
+        return channel;
+    errno = result ? errno : ECONNREFUSED;
+    return close_after_failure(channel);
+}
+
+tfp__handle tfp__channel_accept(tfp__handle listener, int64_t *process) {
+    int channel = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    if (channel < 0)
+        return errno == ECONNABORTED ? -EAGAIN : -errno;
+    if ((*process = trusted_peer(channel)) >= 0)
+        return channel;
+    close(channel);
+    return -EAGAIN;
+}
+
+int tfp__channel_pair(tfp__handle ends[2]) {
+    return socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) ? -errno : 0;
+}
+
+typedef struct {
+    _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(int))];
+} handle_note;
+
+int tfp__channel_send(tfp__handle channel, const char *bytes, size_t size, tfp__handle handle) {
+    handle_note note = {{0}};
+    struct iovec part = {(void *)(uintptr_t)bytes, size};
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+    if (handle >= 0) {
+        message.msg_control = &note;
+        message.msg_controllen = sizeof note;
+        struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+        header->cmsg_level = SOL_SOCKET;
+        header->cmsg_type = SCM_RIGHTS;
+        header->cmsg_len = CMSG_LEN(sizeof handle);
+        memcpy(CMSG_DATA(header), &handle, sizeof handle);
+    }
+    if (sendmsg(channel, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
+        return 0;
+    return errno == ECONNRESET ? -EPIPE : -errno;
+}
+
+ptrdiff_t tfp__channel_receive(tfp__handle channel, char *bytes, size_t size, tfp__handle *handle) {
+    handle_note note;
+    struct iovec part = {bytes, size};
+    /* With room for one handle only, the system closes any others. */
+    struct msghdr message = {.msg_iov = &part,
+                             .msg_iovlen = 1,
+                             .msg_control = &note,
+                             .msg_controllen = CMSG_LEN(sizeof *handle)};
+    *handle = TFP__NO_HANDLE;
+    ptrdiff_t count = recvmsg(channel, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (count < 0)
+        return errno == ECONNRESET ? 0 : -errno;
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    if (header && header->cmsg_type == SCM_RIGHTS)
+        memcpy(handle, CMSG_DATA(header), sizeof *handle);
+    return message.msg_flags & MSG_CTRUNC && *handle < 0 ? -EMFILE : count;
+}
+
+void tfp__channel_end(tfp__handle channel) {
+    shutdown(channel, SHUT_RDWR);
+}
+
+void tfp__channels_wait(tfp__watch *watches, size_t count) {
+    _Static_assert(sizeof *watches == sizeof(struct pollfd), "a watch is a pollfd");
+    for (size_t i = 0; i < count; i++)
+        watches[i].wanted = POLLIN;
+    poll((void *)watches, count, -1);
 }

@@ -36,10 +36,32 @@ void tfp__memory_unmap(tfp__mapping *mapping);
 /* Frees the whole pages among these bytes, for every process. It may do nothing. */
 void tfp__memory_discard(char *start, size_t size);
 
-/* ---- Threads ---- */
+/* ---- Channels ----
+ * A channel is a stream of bytes and handles between two processes of one user. It ends when either
+ * side closes it or dies, after what was sent. No call waits, except the last: they give -EAGAIN.
+ */
 
-/* The thread takes no signals, and nobody joins it. */
-int tfp__thread_start_detached(void *(*run)(void *), void *argument);
+/* The id is its name, which goes with the listener. */
+tfp__handle tfp__channel_listen(uint64_t id);
+/* -ECONNREFUSED if no process of this user listens. It waits only for a listener that is thousands
+ * of connections behind. */
+tfp__handle tfp__channel_connect(uint64_t id);
+tfp__handle tfp__channel_accept(tfp__handle listener, int64_t *process);
+int tfp__channel_pair(tfp__handle ends[2]);
+/* A few bytes, with a handle unless that is TFP__NO_HANDLE. -EPIPE if the channel has ended. */
+int tfp__channel_send(tfp__handle channel, const char *bytes, size_t size, tfp__handle handle);
+/* Returns the number of bytes, or 0 at the end. */
+ptrdiff_t tfp__channel_receive(tfp__handle channel, char *bytes, size_t size, tfp__handle *handle);
+/* Ends it for both sides, and keeps the handle. */
+void tfp__channel_end(tfp__handle channel);
+
+typedef struct tfp__watch { /* as struct pollfd */
+    tfp__handle channel;    /* or a listener, or TFP__NO_HANDLE */
+    short wanted, is_ready;
+} tfp__watch;
+
+/* Until some have something to receive or accept. It may return for no reason. */
+void tfp__channels_wait(tfp__watch *watches, size_t count);
 
 #pragma GCC visibility pop
 #endif

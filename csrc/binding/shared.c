@@ -336,7 +336,7 @@ void tfp_py_region_free(intptr_t address) {
     region_end(region);
     loans_sweep(segment, segment->regions == segment->loan_count ? SIZE_MAX : 2);
     if (segment->regions && segment->regions == segment->loan_count && !sharing.has_watcher)
-        sharing.has_watcher = !tfp__thread_start_detached(watch_loans, NULL);
+        sharing.has_watcher = tfp__run_detached(watch_loans, NULL);
     segment_close_if_unused(segment);
     tfp__unlock(&sharing.mutex);
     tfp_py_gil_take(gil);

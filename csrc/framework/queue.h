@@ -57,8 +57,19 @@ typedef struct tfp__call {
     tfp__condition *sleeper;
     void (*on_wake)(struct tfp__call *call); /* for a caller that does not sleep; under the lock */
     tfp__link link; /* in a line, or then among the served; zeroed if in neither */
-    const void *thread;
+    uintptr_t thread;
 } tfp__call;
+
+/* Elements that arrive without a call, as from another process. Its owner adds them to the buckets,
+ * whatever the capacity, and sets these under the queue's lock. */
+typedef struct tfp__feed {
+    /* Runs under the lock after each change. Fewer than `needed` more elements cannot help the
+     * first consumer; it is 0 if none waits. */
+    void (*publish)(struct tfp__feed *feed, size_t room, size_t needed);
+    bool has_ended;     /* until then, a closed queue may get more */
+    tfp_status refusal; /* of the memory for its next element, which waiting consumers are told */
+    size_t refused_size;
+} tfp__feed;
 
 struct tfp_queue {
     tfp_queue_options options;
@@ -79,6 +90,7 @@ struct tfp_queue {
     tfp__link producers, consumers; /* waiting calls, newest first */
     tfp__link served;               /* consumers that may yet put their elements back */
     tfp__link sleepers;             /* the consumers' threads that sleep */
+    tfp__feed *feed;
     bool closed;
 };
 
@@ -103,6 +115,20 @@ static inline size_t tfp__array_bytes(const tfp_queue_component *component, cons
     return bytes;
 }
 
+/* One element's share of a tensor. */
+typedef struct tfp__slice {
+    const char *items;
+    const int64_t *dims;
+    size_t size;
+} tfp__slice;
+
+static inline tfp__slice tfp__slice_of(const tfp_tensor *tensor,
+                                       const tfp_queue_component *component, size_t index) {
+    const int64_t *dims = tensor->rank > component->rank ? tensor->dims + 1 : tensor->dims;
+    size_t size = tfp__array_bytes(component, dims, component->rank);
+    return (tfp__slice){size ? (const char *)tensor->data + index * size : NULL, dims, size};
+}
+
 static inline void tfp__chain_append(tfp__chain *chain, tfp__chain added) {
     if (!added.count)
         return;
@@ -125,7 +151,7 @@ static inline size_t tfp__lengths_find(tfp_lengths lengths, int64_t length) {
 
 /* ---- queue_buckets.c: the queue's lock is held ---- */
 
-/* Adds new elements. */
+/* Adds new elements. One whose arrival is not 0 has been on its way since then. */
 void tfp__buckets_add(tfp_queue *queue, tfp__chain elements);
 /* The bucket with the oldest element; with a request, of those that can fill it. NULL if none. */
 tfp__bucket *tfp__buckets_oldest(tfp_queue *queue, const tfp_dequeue_request *filling);
@@ -136,6 +162,8 @@ tfp__chain tfp__bucket_take(tfp_queue *queue, tfp__bucket *bucket,
 void tfp__buckets_put_back(tfp_queue *queue, tfp__chain *taken);
 /* Cuts off the first `count` elements, or all if there are no more; `count` is not 0. */
 tfp__chain tfp__chain_take(tfp__chain *chain, size_t count);
+/* By arrival. Of equal ones, all those of `first` come first. */
+tfp__chain tfp__chain_merge(tfp__chain first, tfp__chain second);
 
 /* ---- queue_padding.c ---- */
 
@@ -152,6 +180,8 @@ size_t tfp__characters_in(const void *items, size_t size);
 /* Copies a text's characters to `place`, points it there, and returns where they end. */
 char *tfp__text_move(tfp_text *text, char *place);
 
+/* The first component whose tensor has a wrong shape; their count if none has. */
+size_t tfp__first_misfit(const tfp_queue *queue, const tfp_tensor *tensors, bool many);
 /* Copies the tensors into the call's elements; with `many`, one for each first index. */
 tfp_status tfp__call_pack(tfp__call *call, const tfp_tensor *tensors, bool many);
 /* The same for one small element, with no call; NULL wherever a call would say more. */
@@ -160,6 +190,8 @@ void tfp__chain_free(tfp__chain *chain);
 
 /* ---- queue_waiting.c ---- */
 
+/* Serves the waiting calls, after any change. */
+void tfp__queue_serve_and_unlock(tfp_queue *queue);
 /* Takes the element if the queue is open and has room; otherwise frees it. */
 bool tfp__queue_offer(tfp_queue *queue, tfp__element *element);
 /* Offers the packed elements or, if the call `consumes`, makes its request. TFP_BUSY means that the

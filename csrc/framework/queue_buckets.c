@@ -16,6 +16,16 @@ tfp__chain tfp__chain_take(tfp__chain *chain, size_t count) {
     return taken;
 }
 
+tfp__chain tfp__chain_merge(tfp__chain first, tfp__chain second) {
+    tfp__chain merged = {0};
+    while (first.count && second.count) {
+        bool is_older = second.first->arrival < first.first->arrival;
+        tfp__chain_append(&merged, tfp__chain_take(is_older ? &second : &first, 1));
+    }
+    tfp__chain_append(&merged, first.count ? first : second);
+    return merged;
+}
+
 static tfp__bucket *bucket_of(const tfp_queue *queue, const tfp__element *element) {
     return queue->buckets + tfp__lengths_find(queue->options.shaping.buckets, element->length);
 }
@@ -27,7 +37,8 @@ void tfp__buckets_add(tfp_queue *queue, tfp__chain elements) {
         tfp__bucket *bucket = bucket_of(queue, element);
         next = element->next;
         element->next = NULL;
-        element->arrival = now > queue->last_arrival ? now : queue->last_arrival + 1;
+        int64_t arrival = element->arrival && element->arrival < now ? element->arrival : now;
+        element->arrival = arrival > queue->last_arrival ? arrival : queue->last_arrival + 1;
         queue->last_arrival = element->arrival;
         bucket->longest = element->length > bucket->longest ? element->length : bucket->longest;
         tfp__chain_append(&bucket->elements, (tfp__chain){element, element, 1});
@@ -93,12 +104,7 @@ void tfp__buckets_put_back(tfp_queue *queue, tfp__chain *taken) {
     if (!taken->count)
         return;
     tfp__bucket *bucket = bucket_of(queue, taken->first);
-    tfp__chain merged = {0}, *staying = &bucket->elements;
     queue->count += taken->count;
-    while (taken->count) {
-        bool is_older = staying->count && staying->first->arrival < taken->first->arrival;
-        tfp__chain_append(&merged, tfp__chain_take(is_older ? staying : taken, 1));
-    }
-    tfp__chain_append(&merged, *staying);
-    *bucket = (tfp__bucket){merged, TFP__UNMEASURED};
+    *bucket = (tfp__bucket){tfp__chain_merge(*taken, bucket->elements), TFP__UNMEASURED};
+    *taken = (tfp__chain){0};
 }

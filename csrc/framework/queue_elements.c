@@ -56,18 +56,14 @@ static bool tensor_fits(const tfp_queue *queue, const tfp_tensor *tensor,
     return true;
 }
 
-/* One element's share of a tensor. */
-typedef struct {
-    const char *items;
-    const int64_t *dims;
-    size_t size;
-} tensor_slice;
-
-static inline tensor_slice slice_of(const tfp_tensor *tensor, const tfp_queue_component *component,
-                                    size_t index) {
-    const int64_t *dims = tensor->rank > component->rank ? tensor->dims + 1 : tensor->dims;
-    size_t size = tfp__array_bytes(component, dims, component->rank);
-    return (tensor_slice){size ? (const char *)tensor->data + index * size : NULL, dims, size};
+size_t tfp__first_misfit(const tfp_queue *queue, const tfp_tensor *tensors, bool many) {
+    size_t i = 0;
+    while (i < queue->options.component_count &&
+           tensor_fits(queue, &tensors[i], &queue->options.components[i], many) &&
+           (!many ||
+            (tensors[i].dims[0] == tensors->dims[0] && (uint64_t)tensors->dims[0] <= INT32_MAX)))
+        i++;
+    return i;
 }
 
 static size_t part_start(size_t end_of_previous, size_t size) {
@@ -78,7 +74,7 @@ static inline size_t element_size(const tfp_queue *queue, const tfp_tensor *tens
     size_t end = queue->header_size;
     for (size_t i = 0; i < queue->options.component_count; i++) {
         const tfp_queue_component *component = &queue->options.components[i];
-        tensor_slice slice = slice_of(&tensors[i], component, index);
+        tfp__slice slice = tfp__slice_of(&tensors[i], component, index);
         end = tfp__add(part_start(end, slice.size), slice.size);
         if (!component->item_size && end <= TFP__MAX_SIZE)
             end = tfp__add(end, tfp__characters_in(slice.items, slice.size));
@@ -95,7 +91,7 @@ static inline void element_fill(tfp__element *element, const tfp_queue *queue,
     int64_t length = -1;
     for (size_t i = 0; i < queue->options.component_count; i++) {
         const tfp_queue_component *component = &queue->options.components[i];
-        tensor_slice slice = slice_of(&tensors[i], component, index);
+        tfp__slice slice = tfp__slice_of(&tensors[i], component, index);
         tfp__part *part = (void *)next_part;
         next_part += tfp__part_size(component);
         part->data = start + part_start((size_t)(end - start), slice.size);
@@ -145,10 +141,8 @@ static tfp_status element_allocate(tfp__call *call, size_t size, tfp__element **
 }
 
 tfp__element *tfp__element_new_small(const tfp_queue *queue, const tfp_tensor *tensors) {
-    for (size_t i = 0; i < queue->options.component_count; i++) {
-        if (!tensor_fits(queue, &tensors[i], &queue->options.components[i], false))
-            return NULL;
-    }
+    if (tfp__first_misfit(queue, tensors, false) < queue->options.component_count)
+        return NULL;
     tfp__element *element = element_in_cell(queue, element_size(queue, tensors, 0));
     if (element)
         element_fill(element, queue, tensors, 0);
@@ -157,14 +151,9 @@ tfp__element *tfp__element_new_small(const tfp_queue *queue, const tfp_tensor *t
 
 tfp_status tfp__call_pack(tfp__call *call, const tfp_tensor *tensors, bool many) {
     const tfp_queue *queue = call->queue;
-    for (size_t i = 0; i < queue->options.component_count; i++) {
-        if (!tensor_fits(queue, &tensors[i], &queue->options.components[i], many) ||
-            (many &&
-             (tensors[i].dims[0] != tensors->dims[0] || (uint64_t)tensors->dims[0] > INT32_MAX))) {
-            call->wrong_component = i;
-            return TFP_INVALID;
-        }
-    }
+    call->wrong_component = tfp__first_misfit(queue, tensors, many);
+    if (call->wrong_component < queue->options.component_count)
+        return TFP_INVALID;
     for (size_t index = 0, count = many ? (size_t)tensors->dims[0] : 1; index < count; index++) {
         tfp__element *element;
         tfp_status status = element_allocate(call, element_size(queue, tensors, index), &element);

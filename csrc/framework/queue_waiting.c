@@ -8,13 +8,8 @@
 
 typedef struct {
     tfp__link link;
-    const void *thread;
+    uintptr_t thread;
 } sleeping_thread;
-
-static const void *this_thread(void) {
-    static TFP__THREAD_LOCAL char marker;
-    return &marker;
-}
 
 static tfp__call *first_in_line(const tfp__link *line) {
     return tfp__list_empty(line) ? NULL : TFP__CONTAINER(line->previous, tfp__call, link);
@@ -102,7 +97,9 @@ static bool serve_consumer(tfp_queue *queue) {
     const tfp_dequeue_request *request = &consumer->request;
     tfp__bucket *oldest = tfp__buckets_oldest(queue, NULL);
     tfp__bucket *ready = tfp__buckets_oldest(queue, request);
-    bool no_more = queue->closed && tfp__list_empty(&queue->producers);
+    const tfp__feed *feed = queue->feed;
+    bool no_more =
+        queue->closed && tfp__list_empty(&queue->producers) && (!feed || feed->has_ended);
     int64_t due = 0;
     if (oldest && request->kind == TFP_DEQUEUE_BATCH)
         due = time_after(oldest->elements.first->arrival, request->max_wait);
@@ -114,6 +111,11 @@ static bool serve_consumer(tfp_queue *queue) {
         hand_over(consumer, ready);
     } else if (no_more && !elements_may_return(queue)) {
         call_end(consumer, TFP_OUT_OF_RANGE);
+    } else if (feed && feed->refusal && due) {
+        hand_over(consumer, oldest);
+    } else if (feed && feed->refusal) {
+        consumer->refused_size = feed->refused_size;
+        call_end(consumer, feed->refusal);
     } else {
         if (due != consumer->batch_deadline) {
             consumer->batch_deadline = due;
@@ -124,9 +126,26 @@ static bool serve_consumer(tfp_queue *queue) {
     return true;
 }
 
-static void serve_and_unlock(tfp_queue *queue) {
+static size_t elements_needed(const tfp_queue *queue) {
+    const tfp__call *consumer = first_in_line(&queue->consumers);
+    if (!consumer)
+        return 0;
+    const tfp_dequeue_request *request = &consumer->request;
+    if (request->max_tokens ||
+        (request->kind == TFP_DEQUEUE_BATCH && (request->max_wait >= 0 || !queue->count)))
+        return 1;
+    size_t most = 0;
+    TFP__EACH_BUCKET(bucket, queue) {
+        most = bucket->elements.count > most ? bucket->elements.count : most;
+    }
+    return request->count - most;
+}
+
+void tfp__queue_serve_and_unlock(tfp_queue *queue) {
     while (serve_producer(queue) || serve_consumer(queue)) {
     }
+    if (queue->feed)
+        queue->feed->publish(queue->feed, queue_room(queue), elements_needed(queue));
     tfp__unlock(&queue->lock.mutex);
 }
 
@@ -144,9 +163,7 @@ bool tfp__queue_offer(tfp_queue *queue, tfp__element *element) {
     bool accepted = !queue->closed && queue_room(queue);
     if (accepted)
         tfp__buckets_add(queue, offered);
-    while (serve_consumer(queue)) {
-    }
-    tfp__unlock(&queue->lock.mutex);
+    tfp__queue_serve_and_unlock(queue);
     if (!accepted)
         tfp__chain_free(&offered);
     return accepted;
@@ -169,7 +186,7 @@ tfp_status tfp__call_start(tfp__call *call, int64_t timeout) {
     }
     queue->is_timed |= call->request.max_wait > 0;
     call->status = TFP_BUSY;
-    call->thread = this_thread();
+    call->thread = tfp__thread_id();
     call->batch_deadline = 0;
     tfp__list_push(call->consumes ? &queue->consumers : &queue->producers, &call->link);
     while (serve_producer(queue) || serve_consumer(queue)) {
@@ -179,7 +196,7 @@ tfp_status tfp__call_start(tfp__call *call, int64_t timeout) {
     else if (call->status == TFP_BUSY)
         call_give_up(call);
     tfp_status status = call->status;
-    serve_and_unlock(queue);
+    tfp__queue_serve_and_unlock(queue);
     return status;
 }
 
@@ -188,7 +205,7 @@ tfp_status tfp__call_wait(tfp__call *call, int64_t pause) {
     tfp__condition sleeper = TFP__CONDITION_INIT;
     tfp__lock(&queue->lock.mutex);
     call->sleeper = &sleeper;
-    sleeping_thread self = {.thread = this_thread()};
+    sleeping_thread self = {.thread = tfp__thread_id()};
     bool is_listed = call->consumes && pause > tfp__now();
     if (is_listed)
         tfp__list_push(&queue->sleepers, &self.link);
@@ -210,14 +227,14 @@ tfp_status tfp__call_wait(tfp__call *call, int64_t pause) {
         tfp__list_remove(&self.link);
     call->sleeper = NULL;
     tfp_status status = call->status;
-    serve_and_unlock(queue);
+    tfp__queue_serve_and_unlock(queue);
     return status;
 }
 
 void tfp__call_finish(tfp__call *call) {
     tfp__lock(&call->queue->lock.mutex);
     call_unlink(call);
-    serve_and_unlock(call->queue);
+    tfp__queue_serve_and_unlock(call->queue);
 }
 
 void tfp__call_cancel(tfp__call *call) {
@@ -228,7 +245,7 @@ void tfp__call_cancel(tfp__call *call) {
     call_unlink(call);
     if (call->consumes)
         tfp__buckets_put_back(queue, &call->elements);
-    serve_and_unlock(queue);
+    tfp__queue_serve_and_unlock(queue);
 }
 
 void tfp__queue_forget_waiters(tfp__object_lock *lock) {
@@ -296,7 +313,7 @@ bool tfp_queue_close(tfp_queue *queue, bool cancel_pending_enqueues) {
     queue->closed = true;
     for (tfp__call *call; cancel_pending_enqueues && (call = first_in_line(&queue->producers));)
         call_end(call, TFP_CLOSED);
-    serve_and_unlock(queue);
+    tfp__queue_serve_and_unlock(queue);
     return was_open;
 }
 

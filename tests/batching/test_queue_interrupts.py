@@ -133,6 +133,50 @@ def test_enqueue_many_says_how_many_got_in(run_interrupted, capacity, times):
     """)
 
 
+@ROOMY_AND_FULL
+def test_a_producer_says_how_many_got_in(run_interrupted, capacity, times):
+    run_interrupted(f"""
+        queue, sent = Queue([int], Queue.Shapes([[]]).Capacity({capacity})), 0
+        producer = queue.producer()
+
+        def step():
+            nonlocal sent
+            producer.enqueue_many(range(7))
+            sent += 7
+
+        def check(error):
+            nonlocal sent
+            assert queue.size() == sent + getattr(error, "enqueued", 0)
+            queue.dequeue_many(queue.size(), timeout=0)
+            sent = 0
+
+        interrupted(step, check, {times})
+    """)
+
+
+def test_making_and_closing_producers(run_interrupted):
+    run_interrupted("""
+        from tests.process.sharing import nothing_is_shared
+        queue = Queue([int], shapes=[[]])
+
+        def step():
+            Queue([int], shapes=[[]]).producer()
+            with queue.producer() as producer:
+                producer.enqueue(1)
+
+        def check(error):
+            nonlocal queue
+            if queue.is_closed():  # the `with` has passed the interrupt on
+                assert "KeyboardInterrupt" in str(queue._shared.cause())
+                queue = Queue([int], shapes=[[]])
+
+        step()
+        interrupted(step, check, 300)
+        del queue
+        assert nothing_is_shared()
+    """)
+
+
 def test_making_closing_and_dropping(run_interrupted):
     run_interrupted("""
         attrs = Queue.Shapes([[-1]]).SharedName("rows")

@@ -104,7 +104,14 @@ BASES = """AbstractTF_Buffer Allocator FunctionPointer Pair PairVector PointerVe
     PointerVector.Iterator VectorIterator""".split()
 
 # These have their tests with the queue and with TensorFlow.
-ELSEWHERE = ("Batcher", "PaddingFIFOQueue.", "TensorHandle.", "TF_Operation.", "TF_Output.tensor_")
+ELSEWHERE = (
+    "Batcher",
+    "Producer",
+    "PaddingFIFOQueue.",
+    "TensorHandle.",
+    "TF_Operation.",
+    "TF_Output.tensor_",
+)
 
 
 def test_every_public_call_that_changes_something_has_a_case():

@@ -8,8 +8,10 @@ from tfptr.batching.errors import (
     CancelledError,
     DeadlineExceededError,
     OutOfRangeError,
+    ProducerError,
     QueueFullError,
 )
+from tfptr.batching.producer import Producer
 from tfptr.batching.queue import PaddingFIFOQueue
 from tfptr.batching.statistics import BatcherStats
 
@@ -21,6 +23,8 @@ __all__ = [
     "DeadlineExceededError",
     "OutOfRangeError",
     "PaddingFIFOQueue",
+    "Producer",
+    "ProducerError",
     "QueueFullError",
     "as_timeout",
     "cast_numbers",

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tfptr.batching.transfer import Transfer
 
 
-def _wake(future: Future[None] | None) -> None:
+def wake(future: Future[None] | None) -> None:
     if future is not None and not future.done():
         future.set_result(None)
 
@@ -35,10 +35,10 @@ class _Waiters:
     def _answer(self) -> None:
         try:
             while call := lib.tfp_py_bell_take(self.bell.address):
-                _wake(self.futures.get(call))
+                wake(self.futures.get(call))
         except BaseException:  # an interrupt may have taken one call's turn
             for future in self.futures.values():
-                _wake(future)
+                wake(future)
             raise
 
     async def wait(self, transfer: Transfer) -> None:
@@ -51,7 +51,7 @@ class _Waiters:
                 if timer:
                     timer.cancel()
                 if (seconds := transfer.patience()) is not None:
-                    timer = self.loop.call_later(seconds, _wake, future)
+                    timer = self.loop.call_later(seconds, wake, future)
                 await future
         finally:
             del self.futures[call], self.transfers[call]

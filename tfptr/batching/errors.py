@@ -19,6 +19,10 @@ class DeadlineExceededError(Error, TimeoutError):
     enqueued = 0
 
 
+class ProducerError(Error, RuntimeError):
+    """Why a queue was closed: a producer's process died or failed."""
+
+
 class QueueFullError(Error, RuntimeError):
     """A `Batcher` that refuses when it is full was full."""
 

@@ -8,9 +8,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from tfptr.batching.arguments import as_batch_size, as_positive, as_timeout
 from tfptr.batching.awaiting import complete
-from tfptr.batching.errors import CancelledError, DeadlineExceededError, OutOfRangeError
+from tfptr.batching.batches import Batches
+from tfptr.batching.errors import (
+    CancelledError,
+    DeadlineExceededError,
+    OutOfRangeError,
+    ProducerError,
+)
 from tfptr.batching.transfer import QueueBase
 from tfptr.core import Call
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error
@@ -23,6 +28,8 @@ if TYPE_CHECKING:
     from typing import SupportsIndex
 
     from typing_extensions import Self
+
+    from tfptr.batching.producer import Producer
 
 _ONE, _MANY = lib.TFP_DEQUEUE_ONE, lib.TFP_DEQUEUE_MANY
 _UP_TO, _BATCH = lib.TFP_DEQUEUE_UP_TO, lib.TFP_DEQUEUE_BATCH
@@ -140,6 +147,12 @@ class PaddingFIFOQueue(QueueBase):
         """`enqueue_many`, for asyncio."""
         await complete(self._start_enqueue(vals, timeout, True))
 
+    def producer(self) -> Producer:
+        """An object with these enqueue calls, to give to other processes."""
+        from tfptr.batching.producer import Producer
+
+        return Producer(self)
+
     def _values_of(self, element: Any) -> tuple[Any, ...]:
         """For an element that is not a plain tuple or dict with a value for each component."""
         count, names = len(self._components), self.names
@@ -155,11 +168,15 @@ class PaddingFIFOQueue(QueueBase):
             raise ArgumentError(f"the queue has {count} components, not {len(element)}")
         return tuple(element)
 
-    def _shape_error(self, shapes: list[tuple[int, ...]], index: int, many: bool) -> ArgumentError:
-        given, wanted = shapes[index], (-1,) * many + self.shapes[index]
+    def _longest(self) -> int:
+        """That a dimension which varies may be; 0 for no limit."""
         shaping = lib.tfp_queue_describe(self._native()).shaping
         is_limited = shaping.pad_to.count and not shaping.pad_to_multiple
-        limit = is_limited and shaping.pad_to.values[shaping.pad_to.count - 1]
+        return int(is_limited and shaping.pad_to.values[shaping.pad_to.count - 1])
+
+    def _shape_error(self, shapes: list[tuple[int, ...]], index: int, many: bool) -> ArgumentError:
+        given, wanted = shapes[index], (-1,) * many + self.shapes[index]
+        limit = self._longest()
         if not compatible(given, wanted):
             problem = f"has shape {describe(given)}, but the queue takes {describe(wanted)}"
         elif limit and any(
@@ -177,7 +194,7 @@ class PaddingFIFOQueue(QueueBase):
         if status == lib.TFP_TIMEOUT:
             return DeadlineExceededError(f"the queue was still full at the timeout{progress}")
         error = CancelledError(f"the queue is closed{progress}")
-        error.__cause__ = self._shared.error
+        error.__cause__ = self._shared.cause()
         return error
 
     # ---- Dequeueing ----
@@ -250,7 +267,7 @@ class PaddingFIFOQueue(QueueBase):
         """Batches of `n`, until the queue is closed and empty; the last may be short, and so may
         any with `max_wait` or `max_tokens`. After `close(error=e)` it ends in an OutOfRangeError
         caused by `e`. It can be resumed after a timeout or an interrupt."""
-        return _Batches(self, n, max_wait, timeout, with_lengths, with_mask, max_tokens)
+        return Batches(self, n, max_wait, timeout, with_lengths, with_mask, max_tokens)
 
     async def adequeue(
         self, timeout: float | None = None, with_lengths: bool = False, *, with_mask: bool = False
@@ -309,14 +326,16 @@ class PaddingFIFOQueue(QueueBase):
         max_tokens: int | None = None,
     ) -> AsyncIterator[Any]:
         """`batches`, for `async for`."""
-        return _Batches(self, n, max_wait, timeout, with_lengths, with_mask, max_tokens)
+        return Batches(self, n, max_wait, timeout, with_lengths, with_mask, max_tokens)
 
     def _dequeue_error(self, status: int, needed: int) -> Error:
         if status == lib.TFP_TIMEOUT:
             wanted = "an element" if needed == 1 else f"{needed} elements"
             return DeadlineExceededError(f"the timeout passed before the queue could give {wanted}")
-        cause = self._shared.error
+        cause = self._shared.cause()
         why = "" if cause is None else f" because of {type(cause).__name__}"
+        if isinstance(cause, ProducerError):
+            why = f" because {cause}"
         error = OutOfRangeError(f"the queue is closed{why}, with {self.size()} elements left")
         error.__cause__ = cause
         return error
@@ -325,11 +344,15 @@ class PaddingFIFOQueue(QueueBase):
 
     def size(self) -> int:
         """The number of elements, leaving out those that a waiting consumer has claimed."""
-        return int(lib.tfp_queue_size(self._native()))
+        native = self._native()
+        self._shared.pull()
+        return int(lib.tfp_queue_size(native))
 
     def is_closed(self) -> bool:
-        """Whether `close` has been called."""
-        return bool(lib.tfp_queue_is_closed(self._native()))
+        """Whether `close` has been called, or a producer has failed."""
+        native = self._native()
+        self._shared.listen()
+        return bool(lib.tfp_queue_is_closed(native))
 
     def close(
         self, cancel_pending_enqueues: bool = False, error: BaseException | None = None
@@ -342,7 +365,8 @@ class PaddingFIFOQueue(QueueBase):
         """
         cancel = as_flag(cancel_pending_enqueues, "cancel_pending_enqueues")
         if not self._close(cancel, error) and not cancel and error is None:
-            raise CancelledError("the queue is already closed") from self._shared.error
+            if not isinstance(cause := self._shared.cause(), ProducerError):
+                raise CancelledError("the queue is already closed") from cause
 
     def __enter__(self) -> Self:
         return self
@@ -362,46 +386,6 @@ class PaddingFIFOQueue(QueueBase):
 
     def __reduce__(self) -> Any:
         raise ArgumentTypeError(
-            "cannot pickle or copy a PaddingFIFOQueue; within one process, share it by SharedName"
+            "cannot pickle or copy a PaddingFIFOQueue; share it by SharedName, or give another "
+            "process its producer()"
         )
-
-
-class _Batches:
-    """Not a generator, which an exception would end for good."""
-
-    def __init__(
-        self,
-        queue: PaddingFIFOQueue,
-        size: Any,
-        max_wait: Any,
-        timeout: Any,
-        with_lengths: Any,
-        with_mask: Any,
-        max_tokens: Any,
-    ) -> None:
-        times = as_timeout(max_wait, "max_wait"), as_timeout(timeout)
-        flags = as_flag(with_lengths, "with_lengths"), as_flag(with_mask, "with_mask")
-        tokens = None if max_tokens is None else as_positive(max_tokens, "max_tokens")
-        self._queue, self._request = queue, (_BATCH, as_batch_size(size), *times, *flags, tokens)
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __aiter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        try:
-            return Call(self._queue._dequeue, self._request).result
-        except OutOfRangeError as end:
-            if end.__cause__ is None:
-                raise StopIteration from None
-            raise
-
-    async def __anext__(self) -> Any:
-        try:
-            return await complete(self._queue._start_dequeue(self._request))
-        except OutOfRangeError as end:
-            if end.__cause__ is None:
-                raise StopAsyncIteration from None
-            raise

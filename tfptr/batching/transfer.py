@@ -7,33 +7,26 @@ from a call of interpreted code, and a `Transfer` is then undone.
 from __future__ import annotations
 
 from functools import partial
-from math import prod
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 import cython
 
 from tfptr.batching.arguments import NO_END, as_batch_size, as_nanoseconds, as_positive
-from tfptr.batching.traced import traced_buffer
+from tfptr.batching.errors import ProducerError
 from tfptr.batching.waiting import wait
-from tfptr.core import is_tracing
 from tfptr.core.c_api import Bytes, Dynamic, call_one, i64
 from tfptr.errors import ArgumentError, NullPointerError
 from tfptr.runtime import as_flag, ffi, lib, reclaim, refusal, wrong_type
 
 if TYPE_CHECKING:
-    from tfptr.batching.c_types import (
-        BlockField,
-        Columns,
-        Offer,
-        OfferPointer,
-        PyBuffer_FillInfo,
-        Sizes,
-        Tensors,
-        offer_size,
-    )
+    from tfptr.batching.c_types import Offer, OfferPointer, Tensors, offer_size
     from tfptr.batching.reading import Reader as Reader
-    from tfptr.batching.reading import Value, ndarray, read
+    from tfptr.batching.reading import Value, read
+    from tfptr.batching.results import read_columns, shape_at
+    from tfptr.batching.sending import ProducerBase as ProducerBase
+    from tfptr.batching.sending import Sending as Sending
+    from tfptr.batching.sending import watch_forked_child as watch_forked_child
 
 BUSY = cython.declare(cython.int, lib.TFP_BUSY)
 CLOSED = cython.declare(cython.int, lib.TFP_CLOSED)
@@ -46,51 +39,9 @@ c_new = cython.declare(Dynamic, lib.tfp_py_call_new)
 c_dequeue = cython.declare(Dynamic, lib.tfp_py_call_dequeue)
 c_pad = cython.declare(Dynamic, lib.tfp_py_call_pad)
 c_end = cython.declare(Dynamic, lib.tfp_py_call_end)
-c_open = cython.declare(Dynamic, lib.tfp_py_result_open)
-c_release = cython.declare(Dynamic, lib.tfp_py_result_release)
+c_pull = cython.declare(Dynamic, lib.tfp_py_inlet_pull)
 
 shared_by_address = cython.declare(dict[Dynamic, Dynamic], {})  # weak references
-
-
-# ---- From columns to arrays ----
-
-
-@cython.final
-@cython.no_gc
-@cython.cclass
-class Result:
-    """The bytes of an array that has left a queue. It holds their block."""
-
-    block: Any
-    data: i64
-    size: i64
-
-    def __getbuffer__(self, buffer: cython.pointer[cython.Py_buffer], flags: cython.int) -> None:
-        buffer.obj = None
-        PyBuffer_FillInfo(buffer, self, cython.cast(Bytes, self.data), self.size, 0, flags)
-
-    def __dealloc__(self) -> None:
-        if self.block is not None:
-            call_one(c_release, self.block)
-
-
-@cython.cfunc
-def take_array(block: BlockField, data: i64, size: i64, shape: Any, dtype: Any) -> Any:
-    """Takes over a column's block. `data` is 0 for the start of it."""
-    result: Result = Result.__new__(Result)
-    result.block = cython.cast(i64, block[0])
-    block[0] = cython.NULL
-    start = call_one(c_open, result.block)
-    result.data, result.size = data or start, size
-    return ndarray(shape, dtype, traced_buffer(result) if is_tracing() else result)
-
-
-@cython.cfunc
-def shape_at(dims: Sizes, rank: cython.int) -> tuple[int, ...]:
-    return tuple([dims[axis] for axis in range(rank)])
-
-
-# ---- Calls ----
 
 
 @cython.final
@@ -101,10 +52,44 @@ class Shared:
 
     __weakref__: Any
     resource: Any
-    address: Any
+    address = cython.declare(Dynamic, visibility="readonly")
     location: i64
     native = cython.declare(Dynamic, visibility="readonly")  # the address again, as cffi's pointer
-    error = cython.declare(Dynamic, visibility="readonly")  # why the queue was closed
+    error: Any  # why the queue was closed
+    inlet = cython.declare(i64, visibility="readonly")  # 0 until it has a producer
+    inlets: list[Any]  # their owners; after a fork, the parent's is among them
+
+    def open_inlet(self, owner: Any) -> Any:
+        """Returns 0, or a negated errno."""
+        result = 0
+        with cython.critical_section(self):
+            if not self.inlet or not lib.tfp_py_inlet_id(self.inlet):
+                self.inlets.append(owner)
+                result = owner.acquire(lib.tfp_py_inlet_new, self.address)
+                self.inlet = owner.address
+        return min(result, 0)
+
+    @cython.ccall
+    def pull(self) -> cython.void:
+        """Brings in what other processes have enqueued."""
+        if self.inlet:
+            call_one(c_pull, self.inlet)
+
+    @cython.ccall
+    def listen(self) -> cython.void:
+        """Closes the queue now if a producer has died."""
+        if self.inlet:
+            lib.tfp_py_inlet_listen(self.inlet)
+
+    @cython.ccall
+    def cause(self, error: Any = None) -> Any:
+        """The first error that the queue was closed with, which may be this one."""
+        if self.inlet and (failure := lib.tfp_py_inlet_failure(self.inlet)):
+            error = ProducerError(ffi.string(failure).decode(errors="replace"))
+        with cython.critical_section(self):
+            if self.error is None:
+                self.error = error
+            return self.error
 
 
 def forget_shared(address: Any, reference: Any) -> None:
@@ -117,6 +102,7 @@ def forget_shared(address: Any, reference: Any) -> None:
 def shared_for(resource: Any) -> Shared:
     made: Shared = Shared.__new__(Shared)
     made.resource, made.address, made.location = resource, resource.address, resource.address
+    made.inlets = []
     made.native = ffi.cast("tfp_queue *", made.address)
     reference = ref(made, partial(forget_shared, made.address))
     with cython.critical_section(shared_by_address):
@@ -174,10 +160,11 @@ class QueueBase:
         if error is not None and not isinstance(error, BaseException):
             raise wrong_type("the error", "an exception", error)
         shared = shared_of(self)
-        with cython.critical_section(shared):
-            if shared.error is None:
-                shared.error = error
-        return lib.tfp_queue_close(shared.native, cancel)
+        shared.listen()
+        shared.cause(error)
+        was_open = lib.tfp_queue_close(shared.native, cancel)
+        shared.pull()
+        return was_open
 
 
 @cython.cfunc
@@ -223,11 +210,16 @@ class Transfer:
     def finish(self) -> Any:
         """The result, once it waits no more. After an exception, call `undo`."""
         if self.status:
+            if self.status in REFUSALS:  # of the memory for another process's element
+                raise refusal(self.status, lib.tfp_py_call_detail(self.call, self.status))
             end(self, False)
             if self.consumes:
                 raise self.queue._dequeue_error(self.status, self.count)
             raise self.queue._enqueue_error(self.status, self.accepted, self.count)
-        result = read_columns(self) if self.consumes else None
+        result = None
+        if self.consumes:
+            allocating(c_pad, (self.call,))
+            result = read_columns(self)
         end(self, True)
         return result
 
@@ -320,6 +312,25 @@ def values_of(queue: QueueBase, element: Any) -> tuple[Any, ...]:
 
 
 @cython.cfunc
+@cython.inline
+def read_element(queue: QueueBase, element: Any, tensors: Tensors) -> Value | None:
+    """Fills a tensor for each component. They are valid while the result is."""
+    count: cython.Py_ssize_t = len(queue._components)
+    if count == 1 and queue._names is None:
+        return read(queue._components[0], element, tensors, None)
+    values: Value | None = None
+    given = values_of(queue, element)
+    for index in range(count):
+        values = read(queue._components[index], given[index], tensors + index, values)
+    return values
+
+
+@cython.cfunc
+def shapes_in(tensors: Tensors, count: cython.Py_ssize_t) -> list[tuple[int, ...]]:
+    return [shape_at(tensors[index].dims, tensors[index].rank) for index in range(count)]
+
+
+@cython.cfunc
 def start_enqueue(queue: QueueBase, vals: Any, timeout: Any, many: cython.bint) -> Transfer | None:
     """None if the one element is already in."""
     patience = NO_END if timeout is None else as_nanoseconds(timeout)
@@ -332,14 +343,8 @@ def start_enqueue(queue: QueueBase, vals: Any, timeout: Any, many: cython.bint) 
         offer = cython.cast(OfferPointer, cython.cast(Bytes, room))
     offer.queue = location
     tensors: Tensors = offer.tensors
-
-    values: Value | None = None
-    if count == 1 and queue._names is None:
-        values = read(queue._components[0], vals, tensors, None)
-    else:
-        given = values_of(queue, vals)
-        for index in range(count):
-            values = read(queue._components[index], given[index], tensors + index, values)
+    _values = read_element(queue, vals, tensors)
+    queue._shared.pull()
     address: Dynamic = cython.cast(i64, offer)
     if not many and call_one(c_offer, address):
         return None
@@ -349,9 +354,8 @@ def start_enqueue(queue: QueueBase, vals: Any, timeout: Any, many: cython.bint) 
         arguments = (transfer.call, address, many, patience)
         transfer.status = allocating(lib.tfp_py_call_enqueue, arguments)
         if transfer.status == INVALID:
-            shapes = [shape_at(tensors[index].dims, tensors[index].rank) for index in range(count)]
             wrong = lib.tfp_py_call_detail(transfer.call, INVALID)
-            raise queue._shape_error(shapes, wrong, many)
+            raise queue._shape_error(shapes_in(tensors, count), wrong, many)
     except BaseException as error:
         transfer.undo(error)
         raise
@@ -371,49 +375,10 @@ def start_dequeue(queue: QueueBase, request: tuple[Any, ...]) -> Transfer:
     mask = mask is not False and as_flag(mask, "with_mask")
     tokens = 0 if tokens is None else as_positive(tokens, "max_tokens")
     transfer = new_transfer(queue)
+    queue._shared.pull()
     transfer.consumes, transfer.is_batch = True, kind != 0
     transfer.count = 1 if kind == BATCH else count
     transfer.status = c_dequeue(
         transfer.call, kind, count, max_wait, tokens, lengths, mask, timeout
     )
     return transfer
-
-
-@cython.cfunc
-def read_columns(transfer: Transfer) -> Any:
-    allocating(c_pad, (transfer.call,))
-    queue: QueueBase = transfer.queue
-    column = cython.cast(Columns, cython.cast(i64, transfer.call))
-    arrays, lengths, masks = [], [], []
-    reader: Reader
-    for reader in queue._components:
-        shape = shape_at(column.dims, column.rank)
-        items = take_array(
-            cython.address(column.block),
-            cython.cast(i64, column.data),
-            column.size,
-            shape,
-            reader.stored,
-        )
-        if not reader.is_plain:
-            items = reader.result(items, lib.tfp_queue_describe(queue._shared.native).allocator)
-        arrays.append(items)
-        if column.mask:
-            outline = shape[: column.mask_rank]
-            masks.append(take_array(cython.address(column.mask), 0, prod(outline), outline, "?"))
-        if column.lengths:
-            rank: i64 = column.rank - transfer.is_batch
-            size: i64 = 8 * rank * (column.dims[0] if transfer.is_batch else 1)
-            shape = (*shape[: transfer.is_batch], rank)
-            lengths.append(take_array(cython.address(column.lengths), 0, size, shape, "i8"))
-        column += 1
-    if not lengths and not masks:
-        return as_element(queue, arrays)
-    return tuple([as_element(queue, each) for each in (arrays, lengths, masks) if each])
-
-
-@cython.cfunc
-def as_element(queue: QueueBase, arrays: list[Any]) -> Any:
-    if queue._names is not None:
-        return {queue._names[index]: arrays[index] for index in range(len(arrays))}
-    return arrays[0] if len(arrays) == 1 else tuple(arrays)

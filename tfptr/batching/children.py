@@ -1,0 +1,83 @@
+"""What producers need of `multiprocessing`, which is imported only with the first of them.
+
+A queue notices the death of a process that has connected to it. A child that was given a producer
+can also die before that, as when it cannot import its program, so a thread watches it until then.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+from functools import partial
+from multiprocessing import connection, context, util
+from time import sleep
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+from tfptr.batching.transfer import watch_forked_child
+from tfptr.core import Resource
+from tfptr.runtime import lib
+
+if TYPE_CHECKING:
+    from tfptr.batching.queue import PaddingFIFOQueue
+    from tfptr.batching.transfer import Shared
+
+_queues: dict[int, ref[Shared]] = {}  # by the id of the inlet
+
+
+def inlet_of(queue: PaddingFIFOQueue) -> int:
+    """The id by which other processes find the queue."""
+    queue._native()
+    shared = queue._shared
+    if result := shared.open_inlet(Resource(lib.tfp_py_inlet_free)):
+        raise OSError(-result, f"cannot open the queue to other processes: {os.strerror(-result)}")
+    inlet: int = lib.tfp_py_inlet_id(shared.inlet)
+    _queues[inlet] = ref(shared, partial(_queues.pop, inlet))  # no Python code, to be interrupted
+    return inlet
+
+
+def _has_arrived(inlet: int, process: int, has_died: bool) -> bool:
+    """Or can no longer matter."""
+    reference = _queues.get(inlet)
+    shared = None if reference is None else reference()
+    if shared is None or lib.tfp_queue_is_closed(shared.native):
+        return True
+    if has_died:
+        lib.tfp_py_inlet_listen(shared.inlet)
+    if has_died and not lib.tfp_py_inlet_has_met(shared.inlet, process):
+        lib.tfp_py_inlet_report_death(shared.inlet, process)
+    return has_died or lib.tfp_py_inlet_has_met(shared.inlet, process)
+
+
+def _watch(inlet: int, child: Any) -> None:
+    """`child` is a `Popen` of multiprocessing, which is still launching, and may fail to."""
+    pause = 0.001
+    while not (hasattr(child, "pid") and hasattr(child, "sentinel")):
+        if pause > 30:
+            return
+        sleep(pause := 1.5 * pause)
+    has_died = False
+    while not _has_arrived(inlet, child.pid, has_died):
+        try:
+            has_died = child.returncode is not None or bool(connection.wait([child.sentinel], 0.25))
+        except (OSError, ValueError):  # it has been joined and closed
+            has_died = True
+
+
+def watch_spawned_child(inlet: int) -> None:
+    if inlet in _queues and (child := context.get_spawning_popen()) is not None:
+        _thread.start_new_thread(_watch, (inlet, child))
+
+
+def _stay_open_at_exit(_: object = None) -> None:
+    """Or the end of a program that failed would drop its producers, and so close them."""
+    util.Finalize(None, lib.tfp_py_producers_stay_open, exitpriority=100)
+
+
+os.register_at_fork(
+    after_in_parent=partial(watch_forked_child, _queues, _watch), after_in_child=_queues.clear
+)
+atexit.register(lib.tfp_py_producers_stay_open)
+util.register_after_fork(util, _stay_open_at_exit)
+_stay_open_at_exit()
