@@ -27,8 +27,8 @@ NATIVE = "tfptr._native"
 # The core's files become one module, so that their calls to each other are C calls. They run in
 # this order.
 CORE_FILES = """interrupts memory share table holders links layout views numpy_api state pointer
-    access allocation adoption heap numbers blocks scope arena vector callbacks inbox cycles
-    exit""".split()
+    access allocation adoption heap numbers blocks scope arena vector capsules handle user_data
+    conversion callbacks calls inbox cycles exit""".split()
 COMPILED = {
     "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
     "tfptr.framework.buffer_data": ["tfptr/framework/buffer_data.py"],
@@ -163,6 +163,8 @@ def write_compiled(name: str, folder: Path) -> Path:
     # Cython would mix up the included files in them.
     output = folder / "module.c"
     code = output.read_text(encoding="utf-8").replace('__Pyx_AddTraceback("', 'NO_TRACEBACK("')
+    # So an exception may have no traceback, which a `return` in an `except` block would release.
+    code = code.replace("__Pyx_DECREF(__pyx_t_", "__Pyx_XDECREF(__pyx_t_")
     # In a file of this size the compiler runs out of patience, and ignores a plain `inline`.
     code = re.sub(
         r"CYTHON_INLINE(?= [^(\n]*__pyx_f_)", "inline __attribute__((always_inline))", code

@@ -27,6 +27,7 @@ DECLARATIONS = """
 POINT = "struct point { int x, y; };"
 
 
+@cache
 def compiled_libc():
     """cffi in API mode, which is about twice as fast as its dlopen."""
     builder = FFI()

@@ -19,13 +19,24 @@ from tfptr.batching import (
     ProducerError,
     QueueFullError,
 )
-from tfptr.binding import Field, FunctionPointer, Pair, PairVector, PointerVector, Struct
+from tfptr.binding import (
+    Field,
+    FunctionPointer,
+    Handle,
+    Library,
+    Pair,
+    PairVector,
+    PointerVector,
+    Struct,
+    UserData,
+)
 from tfptr.core import Arena, PointerScope, numpy_allocator, unscoped
 from tfptr.errors import (
     ArgumentError,
     ArgumentTypeError,
     BoundsError,
     Error,
+    InUseError,
     MismatchError,
     NullPointerError,
     OutOfMemoryError,
@@ -95,7 +106,10 @@ __all__ = [
     "Field",
     "FloatPointer",
     "FunctionPointer",
+    "Handle",
+    "InUseError",
     "IntPointer",
+    "Library",
     "LongPointer",
     "MismatchError",
     "NullPointerError",
@@ -125,6 +139,7 @@ __all__ = [
     "TensorHandleTF_OutputPairVector",
     "Trace",
     "TrackingAllocator",
+    "UserData",
     "WrappedAllocator",
     "configure",
     "cpu_allocator",

@@ -5,6 +5,7 @@ __all__ = [
     "ArgumentTypeError",
     "BoundsError",
     "Error",
+    "InUseError",
     "MismatchError",
     "NullPointerError",
     "OutOfMemoryError",
@@ -43,6 +44,10 @@ class RangeError(ArgumentError, OverflowError):
 
 class ReadOnlyError(ArgumentError, TypeError):
     """A write was aimed at memory that may only be read."""
+
+
+class InUseError(Error, BufferError):
+    """A handle cannot be closed or invalidated, because something still uses its memory."""
 
 
 class OutOfMemoryError(Error, MemoryError):

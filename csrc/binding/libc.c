@@ -9,6 +9,10 @@ uintptr_t tfp_py_address(const void *pointer) {
     return (uintptr_t)pointer;
 }
 
+void *tfp_py_pointer(intptr_t address) {
+    return (void *)address;
+}
+
 uintptr_t tfp_py_malloc(size_t size, bool zeroed) {
     if (size > TFP__MAX_SIZE)
         return 0;

@@ -7,6 +7,8 @@
 /* cdef: begin */
 
 uintptr_t tfp_py_address(const void *pointer);
+/* A quicker `ffi.cast`. cffi takes the result for a pointer of any type. */
+void *tfp_py_pointer(intptr_t address);
 
 /* The real malloc, so that a C library may free what it returns. */
 uintptr_t tfp_py_malloc(size_t size, bool zeroed);

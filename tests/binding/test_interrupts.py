@@ -1,10 +1,11 @@
-"""Interrupts in structs, pairs, vectors and callbacks."""
+"""Interrupts in structs, pairs, vectors, callbacks, handles and calls."""
 
 import cffi
 import pytest
 
 import tfptr
 from tests.interrupting import Case, check
+from tests.support import libc
 
 ffi = cffi.FFI()
 ffi.cdef("""
@@ -13,6 +14,12 @@ ffi.cdef("""
         struct point first; struct point row[2];
         const char *name; struct node *next; int (*visit)(int);
     };
+    typedef struct block block;
+    int posix_memalign(block **, size_t, size_t);
+    block *calloc(size_t, size_t);
+    void *memset(void *, int, size_t);
+    void qsort_r(void *, size_t, size_t, int (*)(int *, int *, void *), void *);
+    int rand_r(struct point *);
     struct entry { struct point *first; struct point second; };
 """)
 
@@ -35,9 +42,28 @@ class Entries(tfptr.PairVector, element=Entry): ...
 class Visit(tfptr.FunctionPointer, ctype="int (*)(int)"): ...
 
 
-NAMES = {each.__name__: each for each in (Point, Node, Entry, Points, Entries, Visit)} | {
-    "ffi": ffi
+class Block(tfptr.Handle, ctype=ffi.typeof("block *"), free=libc.free): ...
+
+
+def noting(log):
+    """A class of handles to nothing, whose destructor is interpreted."""
+
+    class Noted(tfptr.Handle, ctype="void *", free=lambda pointer: log.append("freed")): ...
+
+    return Noted
+
+
+NAMES = {each.__name__: each for each in (Point, Node, Entry, Points, Entries, Visit, Block)} | {
+    "ffi": ffi,
+    "c": tfptr.Library(ffi, ffi.dlopen(None)),
+    "noting": noting,
 }
+
+BLOCK = "h = Block(c.calloc(64, 1))"
+FAMILY = (
+    "_N = noting(log); h = _N(ffi.cast('void *', 8)); child = _N(ffi.cast('void *', 16), parent=h)"
+)
+LENT = f"{BLOCK}; p = h.borrow(BytePointer, h, 8)"
 
 NODE = "n = Node().name(BytePointer('old')).next(Node()).visit(abs)"
 OTHER = "Node().name(BytePointer('new')).first(Point().x(3))"
@@ -73,6 +99,24 @@ CASES = [
     Case("f = Visit(lambda x: x + 1)", "f.call(1), f(2)"),
     Case("f = Visit(lambda x: x + 1); c = f.cdata", "c(1)"),
     Case("f = Visit(lambda x: x + 1)", "f.close()"),
+    Case("f = Visit(lambda x: x + 1); _c = f.cdata", "with f: _c(1)", steps=("f.close()",)),
+    Case("", "c.qsort_r(IntPointer([2, 1]), 2, 4, lambda a, b, data: data[0], [1])"),
+    Case("", "UserData([])"),
+    # Handles and calls
+    Case("", "Library(ffi, ffi.dlopen(None)).memset(bytearray(4), 1, 4)"),
+    Case("h = Block()", "c.posix_memalign(h, 64, LARGE)", watches_heap=True),
+    Case(f"{BLOCK}; child = Block(parent=h)", "c.posix_memalign(child, 64, 64)"),
+    Case(BLOCK, "h.close()"),
+    Case(BLOCK, "del h"),
+    Case(FAMILY, "h.close()"),
+    Case(FAMILY, "del h, child"),
+    Case(BLOCK, "h.borrow(BytePointer, h, 8).numpy()"),
+    Case(BLOCK, "h.keep(IntPointer(4)), h.keep(bytearray(4)), h.keep({})"),
+    Case(LENT, "h.invalidate()"),
+    Case(LENT, "h.close()"),
+    Case("p = Point()", "p.defer(c.rand_r)"),
+    Case("p = Point().defer(lambda point, log=log: log.append(1))", "p.close()"),
+    Case("n = Node()", "n.name = 'text'"),
     # Vectors
     Case(POINTS, "Points(), Points(3), Points([a, b]), Points(a)"),
     Case(VECTOR, "v.push_back(c)"),

@@ -152,8 +152,7 @@ def test_nested_structs_unions_and_arrays():
     for index in -1, 4:
         with pytest.raises(BoundsError):
             whole.name(index)
-    with pytest.raises(ArgumentTypeError, match="whole array"):
-        whole.grid(0, [1, 2])
+    assert whole.grid(0, [1, 2]).grid().tolist() == [1, 2, 0, 7]
     origin = whole.origin()
     whole.close()
     assert origin.isNull()

@@ -97,10 +97,10 @@ ONLY_READ = """address isNull sizeof offsetof referenceCount equals hashCode toS
     strerror size empty name device_type memory_limit Name TracksAllocationSizes RequestedSize
     AllocatedSize AllocationId GetStats GetSizes GetCurrentRecords unknown_rank dims dim_size
     dim_sizes num_elements IsFullyDefined AsTensorShape IsIdenticalTo IsCompatibleWith DebugString
-    getInnerScope getScopeIterator forClasses get_include""".split()
+    of getInnerScope getScopeIterator forClasses get_include""".split()
 
 # These are made only through their subclasses.
-BASES = """AbstractTF_Buffer Allocator FunctionPointer Pair PairVector PointerVector Struct
+BASES = """AbstractTF_Buffer Allocator FunctionPointer Handle Pair PairVector PointerVector Struct
     PointerVector.Iterator VectorIterator""".split()
 
 # These have their tests with the queue and with TensorFlow.

@@ -210,7 +210,7 @@ def test_struct_arrays_are_structured_arrays():
     assert view.dtype.itemsize == ffi.sizeof("struct shape")
     assert (view["id"].tolist(), view["corners"]["y"].tolist()) == ([0, 7], [[0, 0], [0, 2.5]])
     view["tag"][0] = b"ab"
-    assert shapes.tag().getStringBytes() == b"ab\0"
+    assert (shapes.tag().getStringBytes(), bytes(shapes.tag())) == (b"ab", b"ab\0")
     assert Shape(view).address() == shapes.address()
     with pytest.raises(TypeError, match="dtype"):
         Point(view)

@@ -60,6 +60,8 @@ HEAP = "p = Pointer.memset(Pointer.malloc(LARGE), 7, 8)"
 CASES = [
     Case("", "IntPointer.shared(4)", also="descriptors('memfd:tfptr')"),
     Case("", "FloatPointer.shared(LARGE).close()", also="descriptors('memfd:tfptr')"),
+    Case("p = IntPointer([1, 2])", "Pointer(p.capsule('name'))"),
+    Case("p = IntPointer([1, 2])", "p.__arrow_c_array__()"),
     *(Case("", f"{name}Pointer(3)") for name in TYPED),
     Case("", "FloatPointer.uninitialized(LARGE // 4)", watches_heap=True),
     Case("", "IntPointer([1, 2]), IntPointer(1, 2), IntPointer(range(3)), IntPointer('text')"),

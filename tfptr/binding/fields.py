@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from tfptr import core
-from tfptr.binding.c_types import number_layout_for
-from tfptr.binding.functions import FunctionPointer, fit_for_field
+from tfptr.binding.c_types import WIDE_CHARACTERS, number_layout_for
 from tfptr.core import Layout, layout_of
 from tfptr.errors import ArgumentTypeError, BoundsError, NullPointerError, RangeError
 from tfptr.pointers import Pointer
-from tfptr.runtime import MISSING, as_integer, ffi, wrong_type
+from tfptr.runtime import MISSING, as_integer, as_list, ffi, is_iterable, wrong_type
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -48,6 +48,10 @@ class Access:
 
         return access
 
+    def setter(self, offset: int, accessor: Any) -> Callable[..., Any]:
+        """For `p.x = value`. `accessor` may be the class's own."""
+        return accessor  # type: ignore[no-any-return]
+
 
 class NumberAccess(Access):
     def __init__(self, layout: Layout) -> None:
@@ -64,7 +68,7 @@ class NumberAccess(Access):
 
 
 class CffiAccess(Access):
-    """Bit fields, long double and complex numbers, which cffi knows how to convert."""
+    """Bit fields and long doubles, which cffi knows how to convert."""
 
     def __init__(self, struct_pointer: Any, name: str, ctype: Any) -> None:
         self.struct_pointer, self.name, self.layout = struct_pointer, name, number_layout_for(ctype)
@@ -92,17 +96,30 @@ class CffiAccess(Access):
 class PointerAccess(Access):
     """`kind` is called on first use, so that a struct can point to one declared later."""
 
-    def __init__(self, kind: Callable[[], type[Pointer]], accepts_any: bool = False) -> None:
-        self.kind, self.accepts_any = kind, accepts_any
+    def __init__(self, kind: Callable[[], type[Pointer]], conversion: core.Conversion) -> None:
+        self.kind, self.conversion = kind, conversion
 
     def read(self, pointer: Any, offset: int) -> Any:
-        return core.load(self.kind(), pointer, offset)
+        return core.load_field(self.kind(), pointer, offset)
 
     def write(self, pointer: Any, offset: int, value: Any) -> None:
-        kind = self.kind()
-        if issubclass(kind, FunctionPointer):
-            value = fit_for_field(kind, value)
-        core.store(pointer, offset, value, Pointer if self.accepts_any else kind)
+        core.store(pointer, offset, core.checked_target(self.conversion, value), Pointer)
+
+    def accessor(self, offset: int) -> Callable[..., Any]:
+        return core.pointer_accessor(self.kind, self.conversion, offset)
+
+
+class ChosenPointerAccess(Access):
+    """For a field that takes only pointers of the class that it is read as."""
+
+    def __init__(self, cls: type[Pointer]) -> None:
+        self.cls = cls
+
+    def read(self, pointer: Any, offset: int) -> Any:
+        return core.load(self.cls, pointer, offset)
+
+    def write(self, pointer: Any, offset: int, value: Any) -> None:
+        core.store(pointer, offset, value, self.cls)
 
 
 class StructAccess(Access):
@@ -125,22 +142,54 @@ class StructAccess(Access):
 
 
 class ArrayAccess(Access):
-    """`p.x()` points to the elements, `p.x(i)` reads one, and `p.x(i, v)` writes one."""
+    """`p.x()` points to the elements, `p.x(i)` reads one, `p.x(i, v)` writes one, and `p.x(values)`
+    writes them all. A flexible array has no length, and goes on to the end of the allocation."""
 
-    def __init__(self, element: Access, size: int, count: int | None, kind: Any) -> None:
-        self.element, self.size, self.count, self.kind = element, size, count, kind
+    def __init__(self, element: Access, ctype: Any, kind: Callable[[], type[Pointer]]) -> None:
+        self.element, self.kind = element, kind
+        self.size, self.count = ffi.sizeof(ctype.item), ctype.length or None
+        self.is_text = ctype.item.cname in ("char", *WIDE_CHARACTERS)
 
     def read(self, pointer: Any, offset: int) -> Any:
-        kind, size = self.kind(), self.size * (self.count or 0)
-        return core.part_of(kind, pointer, offset, size, size // layout_of(kind).size)
+        size = -1 if self.count is None else self.size * self.count
+        return core.bounded_part(self.kind(), pointer, offset, size, self.is_text)
 
     def write(self, pointer: Any, offset: int, value: Any) -> None:
-        raise ArgumentTypeError("cannot assign a whole array; write through the pointer to it")
+        """As in a C initialiser, the elements that are left over become zero."""
+        member = self.read(pointer, offset)
+        room, is_text = core.room(member), isinstance(value, (str, os.PathLike))
+        if is_text and layout_of(member).encoding:
+            data = core.encode_units(member, os.fsdecode(value)) + bytes(layout_of(member).size)
+        elif isinstance(value, (bytes, bytearray)) and layout_of(member).size == 1:
+            data = bytes(value)
+        else:
+            data, values = None, as_list(value, "the values")
+        size = self.size * len(values) if data is None else len(data)
+        if size > room:
+            note = " with its terminator" if is_text else ""
+            raise BoundsError(f"the array has {room} bytes, but this needs {size}{note}")
+        staged = core.scratch(Pointer, size if self.count is None else room)
+        if data is not None:
+            core.write(staged, 0, data)
+        else:
+            for index, each in enumerate(values):
+                self.element.write(staged, index * self.size, each)
+        core.copy(member, 0, staged, staged.capacity())
+
+    def setter(self, offset: int, accessor: Any) -> Callable[..., Any]:
+        return lambda pointer, value: self.write(pointer, offset, value)
 
     def accessor(self, offset: int) -> Callable[..., Any]:
         def access(pointer: Any, index: Any = MISSING, value: Any = MISSING, /) -> Any:
             if index is MISSING:
                 return self.read(pointer, offset)
+            if (
+                value is MISSING
+                and type(index) is not int
+                and (is_iterable(index) or isinstance(index, os.PathLike))
+            ):
+                self.write(pointer, offset, index)
+                return pointer
             position = as_integer(index, "the index")
             if position < 0 or (self.count and position >= self.count):
                 raise BoundsError(f"index {position} is out of range for {self.count} elements")

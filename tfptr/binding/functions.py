@@ -9,27 +9,22 @@ from weakref import ref
 from _cffi_backend import new_function_type, new_pointer_type
 
 from tfptr import core
-from tfptr.binding.c_types import as_ctype, number_layout_for, pointer_class_for
+from tfptr.binding import classes
+from tfptr.binding.c_types import as_ctype, signatures_agree
+from tfptr.binding.conversions import call_signature, conversion_for, conversion_from_c
 from tfptr.binding.opaque import Opaque
-from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError, RangeError
-from tfptr.pointers import Pointer, c_function, needs_gil
-from tfptr.runtime import address_of, as_integer, ffi, is_integer, wrong_type
+from tfptr.core import Code, code_of
+from tfptr.errors import ArgumentError, ArgumentTypeError, Error, NullPointerError
+from tfptr.pointers import Pointer, c_function, cffi_function, ctypes_types, needs_gil
+from tfptr.runtime import MISSING, ffi, is_integer, wrong_type
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
 
-_ADDRESS = ffi.typeof("uintptr_t")
-
-
-class Code:
-    """What a FunctionPointer that tfptr made points to."""
-
-    def __init__(self, python: Callable[..., Any] | None, native: object = None) -> None:
-        self.python = python
-        self.native = native  # keeps the machine code alive
+_ADDRESS = ffi.typeof("intptr_t")
 
 
-class FunctionPointer(Opaque):
+class FunctionPointer(core.FunctionPointer, Opaque):
     """A pointer to a function. Declare a signature by subclassing:
 
         class Compare(FunctionPointer, ctype="int (*)(const void *, const void *)"): ...
@@ -38,29 +33,63 @@ class FunctionPointer(Opaque):
     Compare()            the subclass's own `call` method, if it has one; else null
     Compare(p)           a cast
 
-    Python code is given pointer arguments as Pointers of unknown size, or None. What it raises
-    under a C caller goes to `sys.unraisablehook`, and C gets zero.
+    Python code is given each pointer as an object of its declared class, or None;
+    `arguments={0: IntPointer}` in the class statement chooses another. If it raises, C gets the
+    value of `error=`, zero by default, from this call and from those that follow. The exception is
+    raised by the Library call that C was serving, or else at the end of a `with callback:` block;
+    with neither, it goes to `sys.unraisablehook`.
     """
 
     __slots__ = ()
 
     _signature: ClassVar[Any] = None
+    _error: ClassVar[Any] = MISSING
+    _arguments: ClassVar[Mapping[int, type[Pointer]]] = {}
+    _stops: ClassVar[bool] = True  # whether calls are refused after a failure
+    _cache: ClassVar[dict[str, Any]] = {}
 
-    def __init_subclass__(cls, ctype: object = None, ffi: Any = None, **options: Any) -> None:
+    def __init_subclass__(
+        cls,
+        ctype: object = None,
+        ffi: Any = None,
+        error: Any = MISSING,
+        arguments: Mapping[int, type[Pointer]] | None = None,
+        **options: Any,
+    ) -> None:
         super().__init_subclass__(**options)
+        cls._cache = {}
         if ctype is not None:
-            cls._signature = as_ctype(ctype, ffi, ("function",))
+            cls._signature, cls._error, cls._arguments = (
+                as_ctype(ctype, ffi, ("function",)),
+                MISSING,
+                {},
+            )
+        if arguments is not None:
+            pointers = [i for i, each in enumerate(cls._declared().args) if each.kind == "pointer"]
+            if wrong := [index for index in arguments if index not in pointers]:
+                raise ArgumentError(f"{cls._signature.cname} has no pointer at index {wrong[0]!r}")
+            cls._arguments = {index: core.concrete_class(each) for index, each in arguments.items()}
+        if error is not MISSING:
+            cls._error = _error_value(cls._declared().result, error)
+        if (
+            ctype is not None
+            and cls.call is FunctionPointer.call
+            and cls.__init__ is FunctionPointer.__init__
+        ):
+            classes.declare(cls._signature, cls)
 
-    def __init__(self, function: object = None, /) -> None:
+    def __init__(self, function: object = None, /, *, error: Any = MISSING) -> None:
         own_call = type(self).call is not FunctionPointer.call
         if isinstance(function, Pointer) or (function is None and not own_call):
             core.cast_from(self, function)
         elif (native := c_function(function)) is not None:
             self._wrap_c(function, *native)
+        elif address := core.capsule_address(function):
+            self._wrap_c(function, address, None)
         elif function is None:
-            self._wrap_python(self._own_method())
+            self._wrap_python(self._own_method(), error)
         elif callable(function):
-            self._wrap_python(function)
+            self._wrap_python(function, error)
         else:
             raise wrong_type("the function", "a callable, a C function or a Pointer", function)
 
@@ -73,19 +102,21 @@ class FunctionPointer(Opaque):
             )
         return cls._signature
 
-    def _parameter_count(self) -> int:
-        return len(self._declared().args)
-
     def _wrap_c(self, function: object, address: int, parameters: int | None) -> None:
         if not address:
             raise NullPointerError("the C function is a null pointer")
-        expected = self._signature
-        if parameters and expected is not None and parameters > len(expected.args):
+        expected, native = self._signature, cffi_function(function)
+        if expected is not None and native is not None:
+            if not signatures_agree(ffi.typeof(native), expected):
+                raise ArgumentTypeError(
+                    f"expected {expected.cname}, not {ffi.typeof(native).cname}"
+                )
+        elif parameters and expected is not None and parameters > len(expected.args):
             raise ArgumentTypeError(f"expected {expected.cname}, not {parameters} parameters")
         if needs_gil(function):
             raise ArgumentTypeError("this C function needs the GIL; wrap it in a Python function")
         core.keep_library(address)
-        core.own_object(self, Code(None, function), address)
+        core.own_object(self, Code(function), address)
 
     def _own_method(self) -> Callable[..., Any]:
         """`self.call`, without a cycle. A field may hold the function longer than anyone holds
@@ -101,8 +132,19 @@ class FunctionPointer(Opaque):
 
         return call
 
-    def _wrap_python(self, function: Callable[..., Any]) -> None:
-        code = Code(function, _callback(self._declared(), function))
+    def _wrap_python(self, function: Callable[..., Any], error: Any) -> None:
+        signature = self._declared()
+        if "callback" not in self._cache:
+            self._cache["callback"] = _callback_signature(signature, self._arguments)
+        native_type, parameters, result, zero = self._cache["callback"]
+        value = self._error if error is MISSING else _error_value(signature.result, error)
+        code = Code()
+        code.enter(
+            core.Callback(function, parameters, result, self._stops),
+            partial(ffi.callback, native_type),
+            zero if value is MISSING else value,
+            type(self).__name__,
+        )
         self._publish(code, int(ffi.cast(_ADDRESS, code.native)))
 
     def _publish(self, code: Code, callback: int) -> None:
@@ -110,27 +152,18 @@ class FunctionPointer(Opaque):
         core.own_object(self, code, callback)
 
     def call(self, *arguments: Any) -> Any:
-        """Calls the function. A C function runs without the GIL."""
+        """Calls the function. A C one takes what a Library's does, and runs without the GIL."""
         return self._invoke(*arguments)
 
     def _invoke(self, *arguments: Any) -> Any:
-        pinned = self.cdata  # also keeps the code alive during the call
-        code = code_of(self)
+        code = code_of(self)  # which also keeps it alive during the call
         if code is not None and code.python is not None:
             return code.python(*arguments)
-        signature = self._declared()
-        if len(arguments) != len(signature.args):
-            raise ArgumentTypeError(f"{signature.cname} cannot take {len(arguments)} arguments")
-        values = list(map(_to_c, signature.args, arguments))
-        try:
-            result = pinned(*values)
-        except OverflowError as error:
-            raise RangeError(str(error)) from None
-        except TypeError as error:
-            raise ArgumentTypeError(str(error)) from None
-        if signature.result.kind != "pointer":
-            return result
-        return core.foreign_pointer(pointer_class_for(signature.result.item), address_of(result))
+        signature, address = self._declared(), core.position_address(self)
+        if "call" not in self._cache:
+            self._cache["call"] = call_signature(signature, "function")
+        native, name = ffi.cast(signature, address), type(self).__name__
+        return core.Function(native, address, name, self._cache["call"], None)(*arguments)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.call(*arguments)
@@ -142,71 +175,47 @@ class FunctionPointer(Opaque):
         if view is None:
             return ffi.NULL
         code_of(self)
-        return _pinning(self._signature or "void *", view)
+        # Only `ffi.gc` can make a function keep the view. It holds its destructor, and this one is
+        # a harmless method of an object that holds the view.
+        return ffi.gc(ffi.cast(self._signature or "void *", view.address), [view].count)
+
+    def _ctypes_type(self) -> Any:
+        code_of(self)
+        return ctypes_types.for_functions(self._signature and len(self._signature.args))
 
 
-def code_of(function: Pointer) -> Code | None:
-    """None stands for a function whose address C code gave us. Raises if it is no function."""
-    payload, share = core.pin_of(function).payload, core.share_of(function)
-    if core.position_address(function) == share.start:
-        if isinstance(payload, Code):
-            return payload
-        if not share.is_sized and core.is_unclaimed(share) and core.keep_library(share.start):
-            return None
-    raise ArgumentTypeError(f"this {type(function).__name__} is only a cast of other bytes")
+classes.bases["FunctionPointer"] = FunctionPointer
 
 
-def fit_for_field(cls: type[FunctionPointer], value: object) -> object:
-    """What a field of this type may hold for `value`: a real function of its signature."""
-    if not isinstance(value, FunctionPointer):
-        return cls(value) if callable(value) else value
-    if value._signature not in (None, cls._signature):
-        raise ArgumentTypeError(f"expected {cls._declared().cname}, not {value._signature.cname}")
-    if value:
-        code_of(value)
-    return core.pointer_to(cls, core.share_of(value), core.raw_address(value))
-
-
-def _pinning(ctype: Any, view: core.View) -> Any:
-    """A cffi pointer of any type that keeps the view. Only `ffi.gc` can do that for a function: it
-    holds its destructor, and this one is a harmless method of an object that holds the view."""
-    return ffi.gc(ffi.cast(ctype, view.address), [view].count)
-
-
-def _to_c(ctype: Any, value: Any) -> Any:
-    if ctype.kind not in ("pointer", "function"):
-        layout = number_layout_for(ctype)
-        if layout is not None and ctype.cname != "char":
-            layout.pack([value])  # cffi would truncate some NumPy floats without a word
-        return value
-    if isinstance(value, Pointer):
-        view = core.view_at_position(value)
-        return ffi.NULL if view is None else _pinning(ctype, view)
-    if is_integer(value):
-        if not 0 <= (address := as_integer(value, "the address")) < 1 << 64:
-            raise ArgumentError(f"{address} is not an address")
-        return ffi.cast(ctype, address)
-    return ffi.NULL if value is None else value
-
-
-def _callback(signature: Any, function: Callable[..., Any]) -> Any:
-    """To cffi its pointer parameters are integers, which C passes in the same way. That saves
+def _callback_signature(signature: Any, chosen: Mapping[int, type[Pointer]]) -> tuple[Any, ...]:
+    """To cffi the pointer parameters are integers, which C passes in the same way. That saves
     making a cdata for each."""
-    classes = tuple(
-        pointer_class_for(each.item) if each.kind == "pointer" else None for each in signature.args
-    )
     parameters = tuple(
-        _ADDRESS if cls else each for cls, each in zip(classes, signature.args, strict=True)
+        conversion_from_c(each, chosen.get(i)) for i, each in enumerate(signature.args)
     )
-    result, layout = signature.result, number_layout_for(signature.result)
-    is_void = result.kind == "void"
-    callback = core.Callback(
-        function,
-        classes,
-        None if is_void else partial(_to_c, result),
-        layout is not None and "int" in layout.name and result.cname != "char",
-        None if is_void else ffi.new(new_pointer_type(result))[0],
+    types = tuple(
+        _ADDRESS if conversion.is_pointer else each
+        for conversion, each in zip(parameters, signature.args, strict=True)
     )
-    return ffi.callback(
-        new_function_type(parameters, result, signature.ellipsis, signature.abi), callback
-    )
+    result = signature.result
+    native_type = new_function_type(types, result, signature.ellipsis, signature.abi)
+    if result.kind == "void":
+        return native_type, parameters, None, None
+    zero = ffi.new(new_pointer_type(result))[0]
+    return native_type, parameters, conversion_for(result, "function"), zero
+
+
+def _error_value(result: Any, error: Any) -> Any:
+    """`error=`, as cffi takes it."""
+    try:
+        if result.kind == "void":
+            if error is not None:
+                raise ArgumentTypeError("the function returns nothing")
+            return None
+        if result.kind not in ("pointer", "function"):
+            return conversion_for(result, "function")._to_value(error)
+        if error is not None and not is_integer(error):
+            raise wrong_type("a pointer", "None or a number here", error)
+        return ffi.cast(result, 0 if error is None else int(error))
+    except Error as failure:
+        raise type(failure)(f"error={error!r} does not suit {result.cname}: {failure}") from None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tfptr import core
 from tfptr.pointers import Pointer
@@ -15,6 +15,18 @@ class Opaque(Pointer):
     recognised through casts and stored pointers, and a cast of other bytes cannot pass for it."""
 
     __slots__ = ()
+
+
+class UserData(Opaque):
+    """A Python object as a `void *`. C can only hand it back, and a callback, a result or a field
+    then gives the object itself. It stands for the object as long as it lives, is stored in a
+    field, or is kept by a handle."""
+
+    __slots__ = ()
+
+    def __init__(self, value: Any, /) -> None:
+        token = core.Token(value)
+        core.cast_from(self, unowned_object(Opaque, token, token.address))
 
 
 def unowned_object(cls: type[P], payload: object, address: int) -> P:

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from functools import cache
-from types import new_class
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 from _cffi_backend import new_array_type, new_pointer_type
 
 from tfptr import core
+from tfptr.binding import classes
 from tfptr.binding import fields as access
-from tfptr.binding.c_types import as_ctype, number_layout_for, pointer_class_for
-from tfptr.binding.functions import FunctionPointer
+from tfptr.binding.c_types import (
+    as_ctype,
+    element_of,
+    is_opaque,
+    is_record,
+    number_layout_for,
+    pointer_class_for,
+)
+from tfptr.binding.conversions import FunctionConversion, PointerConversion, is_user_data
 from tfptr.core import BASE_LAYOUT, Layout, as_pointer_class, layout_of
 from tfptr.errors import ArgumentError, ArgumentTypeError, MismatchError
-from tfptr.pointers import ArrayPointer, Pointer, point_at, reduce_by_value
+from tfptr.pointers import ArrayPointer, Pointer, ctypes_types, defer, point_at, reduce_by_value
 from tfptr.runtime import MISSING, is_integer, wrong_type
 from tfptr.runtime import ffi as runtime_ffi
 
@@ -24,21 +31,18 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
-# The newest class declared for each struct type. A field settles on one when it is declared or, if
-# there is none yet, when it is first read.
-_declared: dict[Any, type[Struct]] = {}
-
 
 class Struct(ArrayPointer, layout=BASE_LAYOUT):
     """A pointer to C structs, with JavaCPP's accessors. Declare one from your own cffi type:
 
         class Point(tfptr.Struct, ctype=ffi.typeof("struct point")): ...
 
-        Point().x(1).y(2).x()
+        point = Point().x(1)
+        point.y = point.x() + 1
 
     Point()           one zeroed struct
     Point(n)          n of them; the position says which one the accessors use
-    Point(p)          a cast, of a Pointer or a cffi pointer
+    Point(p)          a cast, of a Pointer, or of a cffi pointer or struct
     Point(buffer)     the memory of a structured array or of plain bytes, with no copy
 
     A pointer field pins what is stored in it. A struct field reads as a reference, and an array
@@ -50,6 +54,7 @@ class Struct(ArrayPointer, layout=BASE_LAYOUT):
 
     _ctype: ClassVar[Any] = None
     _accesses: ClassVar[dict[str, tuple[int, access.Access]]] = {}
+    _setters: ClassVar[dict[str, Callable[..., Any]]] = {}
 
     def __init_subclass__(
         cls,
@@ -63,16 +68,17 @@ class Struct(ArrayPointer, layout=BASE_LAYOUT):
         if ctype is None:
             return
         struct = cls._ctype = as_ctype(ctype, ffi, ("struct", "union"))
-        if struct.fields is None:
-            raise ArgumentError(f"{struct.cname} is opaque; subclass Pointer for it")
+        if is_opaque(struct):
+            raise ArgumentError(f"{struct.cname} is opaque; declare a tfptr.Handle for it")
         members, chosen = dict(struct.fields), dict(fields or {})
         if unknown := chosen.keys() - members.keys():
             raise ArgumentError(f"{struct.cname} has no field {unknown.pop()!r}, only {[*members]}")
         core.declare_class(cls, _struct_layout(struct, defaults))
-        cls._accesses = {}
-        _declared[struct] = cls
-        for name, member in members.items():
-            how = _access_for(cls, name, member, chosen.get(name))
+        cls._accesses, cls._setters = {}, {}
+        classes.declare(struct, cls)
+        classes.declare(layout_of(cls).pointer_type, cls)
+        for index, (name, member) in enumerate(members.items()):
+            how = _access_for(cls, index, chosen.get(name))
             cls._accesses[name] = (member.offset, how)
             method = f"{name}_" if hasattr(Struct, name) else name
             if method not in vars(cls):
@@ -80,6 +86,8 @@ class Struct(ArrayPointer, layout=BASE_LAYOUT):
                 accessor.__name__, accessor.__qualname__ = method, f"{cls.__qualname__}.{method}"
                 accessor.__doc__ = f"Gets or sets `{runtime_ffi.getctype(member.type, name)}`."
                 setattr(cls, method, accessor)
+            if callable(own := vars(cls)[method]):
+                cls._setters[name] = cls._setters[method] = how.setter(member.offset, own)
 
     def _construct(self, source: Any, more: tuple[Any, ...], allocator: Any) -> None:
         name = core.concrete_class(type(self)).__name__
@@ -92,11 +100,35 @@ class Struct(ArrayPointer, layout=BASE_LAYOUT):
             raise ArgumentError("allocator= is for new memory, but this pointer shares memory")
         if hasattr(type(source), "dtype") and source.dtype != self._dtype():
             raise MismatchError(f"expected dtype {self._dtype()}, not {source.dtype}")
+        if isinstance(source, runtime_ffi.CData) and is_record(ctype := runtime_ffi.typeof(source)):
+            if ctype is not self._ctype:
+                raise ArgumentTypeError(f"expected {self._ctype.cname}, not {ctype.cname}")
         if not point_at(self, source):
             raise wrong_type(f"{name}'s argument", "a size, a Pointer or a buffer", source)
 
     def _allocate(self, count: object, allocator: object) -> None:
         core.allocate(self, count, allocator)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`s.x = value` writes the field. A name that is nearly a field's is taken for a slip."""
+        if (setter := self._setters.get(name)) is None:
+            if not name.startswith("_") and not hasattr(self, name):
+                _check_spelling(name, tuple(self._setters))
+            super().__setattr__(name, value)
+        else:
+            setter(self, value)
+
+    def defer(self, destructor: Callable[[Self], object], /) -> Self:
+        """Has a function called once with this struct, just before its memory is freed.
+
+        It is a C function that takes a pointer to the struct, or a Python callable. The newest runs
+        first, and the pointers that are stored in the struct are still valid then.
+        """
+        defer(self, destructor)
+        return self
+
+    def _ctypes_type(self) -> Any:
+        return ctypes_types.for_structs(layout_of(self).size)
 
     @classmethod
     def _offset_of(cls, name: str) -> int:
@@ -129,6 +161,17 @@ class Struct(ArrayPointer, layout=BASE_LAYOUT):
         if _holds_pointers(self._ctype):
             return super().__reduce_ex__(protocol)
         return reduce_by_value(self, protocol)
+
+
+classes.bases["Struct"] = Struct
+
+
+@lru_cache(1024)
+def _check_spelling(name: str, fields: tuple[str, ...]) -> None:
+    from difflib import get_close_matches
+
+    for field in get_close_matches(name, fields, 1, 0.75):
+        raise AttributeError(f"there is no field {name!r}; did you mean {field!r}?")
 
 
 class Pair(Struct):
@@ -176,50 +219,48 @@ def staged_pairs(cls: type[Pair], pairs: Sequence[Sequence[object]]) -> Pair:
     return staged.position(0)
 
 
-def _access_for(owner: type[Struct], name: str, member: Any, chosen: Any) -> access.Access:
+def _access_for(owner: type[Struct], index: int, chosen: Any) -> access.Access:
+    members = owner._ctype.fields
+    name, member = members[index]
     ctype = member.type
     if isinstance(chosen, access.Access):
         return chosen
     if member.bitsize >= 0 or (ctype.kind == "primitive" and number_layout_for(ctype) is None):
         return access.CffiAccess(layout_of(owner).pointer_type, name, ctype)
-    return _value_access(owner, ctype, chosen and as_pointer_class(chosen))
+    takes_objects = is_user_data([each.type for _, each in members], index)
+    return _value_access(ctype, chosen and as_pointer_class(chosen), takes_objects)
 
 
-def _value_access(owner: type[Struct], ctype: Any, chosen: type[Pointer] | None) -> access.Access:
-    def class_of(item: Any) -> Callable[[], type[Pointer]]:
-        fixed = chosen or (owner if item is owner._ctype else _declared.get(item))
-        return (lambda: fixed) if fixed else cache(lambda: _class_pointing_to(item))
+def _class_of(ctype: Any, chosen: type[Pointer] | None) -> Callable[[], type[Pointer]]:
+    """A field settles on a class when it is declared or, if there is none yet, when first read."""
+    fixed = chosen or classes.declared(ctype)
+    is_unknown = ctype.kind == "pointer" and is_record(ctype.item) and is_opaque(ctype.item)
 
+    def find() -> type[Pointer]:
+        return classes.declared(ctype) or (Pointer if is_unknown else classes.classes_for(ctype)[0])
+
+    return cache(lambda: fixed or find())
+
+
+def _value_access(ctype: Any, chosen: type[Pointer] | None, takes_objects: bool) -> access.Access:
     if (layout := number_layout_for(ctype)) is not None:
         return access.NumberAccess(layout)
+    if ctype.kind == "pointer" and chosen is not None:
+        return access.ChosenPointerAccess(chosen)
     if ctype.kind == "pointer":
-        return access.PointerAccess(class_of(ctype.item), accepts_any=chosen is None)
+        conversion = PointerConversion(ctype, "field", takes_objects)
+        return access.PointerAccess(_class_of(ctype, None), conversion)
     if ctype.kind == "function":
         return access.PointerAccess(
-            (lambda: chosen) if chosen else (lambda: _function_class(ctype))
+            _class_of(ctype, chosen), FunctionConversion(ctype, "field", chosen)
         )
-    if ctype.kind in ("struct", "union"):
-        return access.StructAccess(class_of(ctype))
+    if is_record(ctype):
+        return access.StructAccess(_class_of(ctype, chosen))
     if ctype.kind != "array":
         raise ArgumentError(f"arrays of {ctype.cname} are not supported")
-    innermost = ctype.item
-    while innermost.kind == "array":
-        innermost = innermost.item
-    element, size = _value_access(owner, ctype.item, chosen), runtime_ffi.sizeof(ctype.item)
-    is_struct = innermost.kind in ("struct", "union")
-    kind = class_of(innermost) if is_struct else lambda: pointer_class_for(innermost)
-    return access.ArrayAccess(element, size, ctype.length, kind)
-
-
-def _class_pointing_to(item: Any) -> type[Pointer]:
-    if item.kind not in ("struct", "union") or item.fields is None:
-        return pointer_class_for(item)
-    return _declared.get(item) or new_class(item.cname.split()[-1], (Struct,), {"ctype": item})
-
-
-@cache
-def _function_class(ctype: Any) -> type[Pointer]:
-    return new_class("Function", (FunctionPointer,), {"ctype": ctype})
+    element = element_of(ctype)
+    kind = _class_of(element, chosen) if is_record(element) else lambda: pointer_class_for(element)
+    return access.ArrayAccess(_value_access(ctype.item, chosen, False), ctype, kind)
 
 
 def _struct_layout(ctype: Any, defaults: bytes | None) -> Layout:

@@ -14,7 +14,11 @@ if TYPE_CHECKING:
     from tfptr.core.arena import *
     from tfptr.core.blocks import *
     from tfptr.core.callbacks import *
+    from tfptr.core.calls import *
+    from tfptr.core.capsules import *
+    from tfptr.core.conversion import *
     from tfptr.core.cycles import *
+    from tfptr.core.handle import *
     from tfptr.core.heap import *
     from tfptr.core.holders import *
     from tfptr.core.inbox import *
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
     from tfptr.core.scope import *
     from tfptr.core.share import *
     from tfptr.core.state import *
+    from tfptr.core.user_data import *
     from tfptr.core.vector import *
     from tfptr.core.views import *
 else:
@@ -39,8 +44,14 @@ __all__ = [
     "Arena",
     "Call",
     "Callback",
+    "Code",
+    "Conversion",
+    "Destructor",
     "Finalizer",
+    "Function",
+    "FunctionPointer",
     "Gate",
+    "Handle",
     "Layout",
     "Memory",
     "Numbers",
@@ -50,7 +61,9 @@ __all__ = [
     "Resource",
     "Share",
     "Storage",
+    "Token",
     "Tracer",
+    "Verdict",
     "View",
     "add_deallocator",
     "allocate",
@@ -60,15 +73,23 @@ __all__ = [
     "as_pointer_class",
     "blank",
     "borrow",
+    "bounded_part",
+    "capsule_address",
+    "capsule_keeping",
+    "capsule_name",
     "cast_from",
+    "checked_target",
+    "code_of",
     "compare",
     "concrete_class",
     "copy",
     "deallocate",
     "declare_class",
+    "defer",
     "disown",
     "disown_memory",
     "duplicate",
+    "empty_error",
     "encode_units",
     "field_accessor",
     "fill",
@@ -85,6 +106,7 @@ __all__ = [
     "held_by_c",
     "is_from_malloc",
     "is_in_scope",
+    "is_owning_capsule",
     "is_part",
     "is_tracing",
     "is_unclaimed",
@@ -95,9 +117,11 @@ __all__ = [
     "length_of",
     "link_at",
     "load",
+    "load_field",
     "log_release",
     "malloc",
     "memory_of",
+    "new_capsule",
     "new_part",
     "new_view",
     "notes_of",
@@ -116,6 +140,7 @@ __all__ = [
     "pin_of",
     "pinning_pointer",
     "point_at",
+    "pointer_accessor",
     "pointer_to",
     "position_address",
     "put_number",

@@ -14,6 +14,7 @@ from tfptr.core.c_api import (
     HUGE,
     Bytes,
     Class,
+    Done,
     P,
     PyBuffer_IsContiguous,
     PyBytes_FromStringAndSize,
@@ -36,11 +37,12 @@ from tfptr.core.links import (
     store_link,
     write_bytes,
 )
-from tfptr.core.memory import Memory, new_memory
+from tfptr.core.memory import Memory, count_pin, new_memory
 from tfptr.core.pointer import Pointer
 from tfptr.core.share import FIXED, NARROWED, Share, notes_of, same_extent, whole_of
 from tfptr.core.state import (
     bounds_error,
+    layout_of,
     memory_at_position,
     null_error,
     pointer_to,
@@ -106,14 +108,18 @@ def view(pointer: Pointer, offset: Any, size: Any, writes: cython.bint = False) 
     return new_view(memory, address, count, share.is_readonly)
 
 
-def view_at_position(pointer: Pointer) -> View | None:
+@cython.ccall
+def view_at_position(pointer: Pointer, is_for_call: cython.bint = False) -> View | None:
     """An empty view, for giving the position's address to C. None if the pointer is null without
-    having been closed."""
+    having been closed. One that is only for a call does not keep a handle from being closed."""
     address: i64 = 0
     if not pointer._address:
         return None
     memory = memory_at_position(pointer, share_in(pointer), cython.address(address))
-    return new_view(memory, address, 0)
+    view = new_view(memory, address, 0)
+    if is_for_call and view.is_pin:
+        view.is_pin = not count_pin(memory, -1)
+    return view
 
 
 def read(pointer: Pointer, offset: Any, size: Any) -> bytes:
@@ -132,7 +138,7 @@ def write_from(pointer: Pointer, offset: i64, source: Memory | None, origin: i64
 
 
 @cython.ccall
-def write(pointer: Pointer, offset: Any, data: Any) -> cython.void:
+def write(pointer: Pointer, offset: Any, data: Any) -> Done:
     """Copies in the bytes of a contiguous buffer."""
     export = export_of(data)
     if not PyBuffer_IsContiguous(cython.address(export.buffer), b"C"):
@@ -208,10 +214,9 @@ def find(pointer: Pointer, byte: cython.int, size: Any) -> i64:
 
 
 @cython.cfunc
-def measure_text(pointer: Pointer, share: Share, most: i64) -> cython.void:
+def measure_text(pointer: Pointer, share: Share, size: i64, most: i64) -> cython.void:
     """Reading C's memory as text states that it is terminated, and so how far it goes."""
     address: i64 = 0
-    size: i64 = pointer._layout.size
     if not pointer._address:
         return
     _pin = memory_at_position(pointer, share, cython.address(address))
@@ -230,40 +235,57 @@ def measure_text(pointer: Pointer, share: Share, most: i64) -> cython.void:
     share.end, share.is_text = max(share.end, end), True
 
 
-@cython.ccall
+@cython.cfunc
 @cython.exceptval(-1, check=False)
-def terminated_length(pointer: Pointer, most: Any = None) -> i64:
-    """The elements before the terminator, which must come within the extent or `most`."""
-    size: i64 = pointer._layout.size
-    share = share_in(pointer)
-    if not share.is_sized and (share.is_text or share.start == share.end):
-        measure_text(pointer, share, HUGE if most is None else as_i64(most, "the count"))
-    available: i64 = room(pointer) // size
-    count: i64 = available if most is None else min(available, as_i64(most, "the count"))
+def units_before_zero(pointer: Pointer, size: i64, count: i64) -> i64:
+    """Among `count` units of `size` bytes."""
     address: i64 = 0
     length: i64 = 0
     _pin = reach(pointer, 0, count * size, False, cython.address(address))
     if size == 1:
         length = cython.cast(i64, memchr(cython.cast(Bytes, address), 0, count))
-        length = length - address if length else count
+        return length - address if length else count
     while length < count and load_bits(address + length * size, size):
         length += 1
-    if length == available and length != most:
+    return length
+
+
+@cython.ccall
+@cython.exceptval(-1, check=False)
+def terminated_length(pointer: Pointer, most: Any = None, unit: i64 = 1) -> i64:
+    """The units before the terminator, which must come within the extent or `most`. A unit of the
+    encoding is `unit` elements."""
+    size: i64 = unit * pointer._layout.size
+    share = share_in(pointer)
+    count: i64 = HUGE if most is None else as_i64(most, "the count")
+    if not share.is_sized and (share.is_text or share.start == share.end):
+        measure_text(pointer, share, size, count)
+    available: i64 = room(pointer) // size
+    length: i64 = units_before_zero(pointer, size, min(available, count))
+    if length == available and length != count:
         if not available and not share.is_sized:
-            raise bounds_error(pointer, share, address, size)
+            raise bounds_error(pointer, share, position_address(pointer), size)
         raise BoundsError(
-            f"this {type(pointer).__name__} has no terminator in its {available} elements"
+            f"this {type(pointer).__name__} has no terminator in its {available * unit} elements"
         )
     return length
 
 
 @cython.ccall
 @cython.exceptval(-1, check=False)
-def text_length(pointer: Pointer) -> i64:
-    """The elements of position..limit or, if that is empty, up to the terminator."""
-    if pointer._limit > pointer._position:
-        return range_size(pointer) // pointer._layout.size
-    return terminated_length(pointer) if not share_in(pointer).is_sized or room(pointer) else 0
+def text_length(pointer: Pointer, unit: i64 = 1) -> i64:
+    """The elements of position..limit or, if that is empty, up to the terminator. The text of a
+    `char[N]` ends at whichever comes first."""
+    share, size = share_in(pointer), pointer._layout.size
+    has_range: cython.bint = pointer._limit > pointer._position
+    if share.is_sized and share.is_text:
+        extent: i64 = range_size(pointer) if has_range else room(pointer)
+        return unit * units_before_zero(pointer, unit * size, extent // (unit * size))
+    if has_range:
+        return range_size(pointer) // size
+    return (
+        unit * terminated_length(pointer, None, unit) if not share.is_sized or room(pointer) else 0
+    )
 
 
 # ---- Other pointers to the same bytes ----
@@ -283,17 +305,22 @@ def part_at(cls: Class[P], pointer: Pointer, offset: i64, size: i64, capacity: i
     return pointer_to(cls, share, address, capacity)
 
 
-@cython.cfunc
-def empty_part(pointer: Pointer, offset: i64) -> Pointer:
-    """To JavaCPP's calls a limit of 0 means an unknown size, so this needs an empty extent."""
-    part: Pointer = part_at(type(pointer), pointer, offset, 0, 0)
-    narrowed = same_extent(NARROWED, part._share, None, whole_of(part._share))
-    narrowed.start = narrowed.end = part._address
-    narrowed.is_sized = True
-    part._share = narrowed
-    return part
+@cython.ccall
+def bounded_part(
+    cls: Class[P], pointer: Pointer, offset: i64, size: i64, is_text: cython.bint = False
+) -> P:
+    """As `part_of`, and it can reach no other bytes. A size of -1 stands for all that follow."""
+    address: i64 = 0
+    share = share_in(pointer)
+    reach_in(pointer, share, offset, max(size, 0), False, cython.address(address))
+    part = same_extent(NARROWED, share, None, whole_of(share))
+    part.start, part.is_text = address, is_text
+    if size >= 0:
+        part.end, part.is_sized = address + size, True
+    return pointer_to(cls, part, address, (part.end - address) // layout_of(cls).size)
 
 
+@cython.ccall
 def pinning_pointer(
     cls: Class[P], pointer: Pointer, offset: i64, keeps_open: cython.bint = False
 ) -> P:
@@ -342,6 +369,7 @@ def link_for_storing(target: Any, expected: Any, address: cython.pointer[i64]) -
     return link
 
 
+@cython.ccall
 def store(
     pointer: Pointer,
     offset: Any,
@@ -349,7 +377,7 @@ def store(
     expected: Any,
     length_offset: Any = None,
     length: i64 = 0,
-) -> None:
+) -> Done:
     """Stores a pointer of the class `expected`, or None; and with it, perhaps, a length."""
     field: i64 = 0
     length_at: i64 = 0
@@ -363,6 +391,7 @@ def store(
     store_link(share, memory, field, address, link, length_at, length)
 
 
+@cython.ccall
 def load(cls: Class[P], pointer: Pointer, offset: Any) -> P | None:
     """The pointer in a field, as an object of `cls`; None if it is null."""
     field: i64 = 0

@@ -75,7 +75,8 @@ c_address = cython.declare(Dynamic, lib.tfp_py_address)
 type_of = cython.declare(Dynamic, ffi.typeof)
 pointer_type_seen = cython.declare(Dynamic, None)
 
-# By id, each C function that has been found fit to be a deallocator: its address, and itself.
+# By id, each C function that has been found fit to be a deallocator: its address, the type that it
+# takes unless that is any, and itself.
 library_functions = cython.declare(dict[Any, Any], {})
 
 functions_in_libraries = cython.declare(set[Any], set())
@@ -197,6 +198,7 @@ def payload_of(pointer: Pointer, kind: Class[T]) -> T:
     return payload
 
 
+@cython.ccall
 def pin_of(pointer: Pointer) -> Memory:
     """The pointer's Memory. Raises if it is null."""
     return open_memory(pointer, share_in(pointer))
@@ -237,12 +239,14 @@ def take_address(
 def adopt_usual(cls: Any, address: Any, count: Any, deallocator: Any) -> Any:
     """For a plain address, and a Python function or a C function that has been checked before."""
     global pointer_type_seen
+    ctype: Dynamic = None
     if type(address) is CData:
-        if call_one(type_of, address) is not pointer_type_seen:
-            if type_of(address).kind != "pointer":
+        ctype = call_one(type_of, address)
+        if ctype is not pointer_type_seen:
+            if ctype.kind != "pointer":
                 return None
             if not FREE_THREADED:  # where replacing a global would be a race
-                pointer_type_seen = type_of(address)
+                pointer_type_seen = ctype
         address = call_one(c_address, address)
     if (
         type(address) is not int
@@ -256,23 +260,26 @@ def adopt_usual(cls: Any, address: Any, count: Any, deallocator: Any) -> Any:
     elif (
         known := library_functions.get(cython.cast(i64, cython.cast(Borrowed, deallocator)))
     ) is not None:
-        deallocator = cython.cast(tuple, known)[0]
+        deallocator, wanted, _ = cython.cast(tuple, known)
+        if wanted is not None and wanted is not ctype:
+            return None
     else:
         return None
     size: i64 = times(nearest_i64(count), cython.cast(Layout, layout_in(cls)).size)
     return take_address(cls, None, address, size, deallocator, True, False)
 
 
-def keep_library(code: Any) -> bool:
+@cython.ccall
+def keep_library(code: Any) -> cython.bint:
     """Keeps the library with this function loaded. False for a callback, which is in none."""
     if code not in functions_in_libraries and lib.tfp_py_keep_library(code):
         functions_in_libraries.add(code)
     return code in functions_in_libraries
 
 
-def remember_function(function: Any, address: int) -> None:
+def remember_function(function: Any, address: int, parameter: Any) -> None:
     if len(library_functions) < 256:
-        library_functions[id(function)] = address, function
+        library_functions[id(function)] = address, parameter, function
 
 
 @cython.ccall
@@ -348,6 +355,17 @@ def add_deallocator(pointer: Pointer, finalizer: Finalizer, deallocator: Any) ->
         take_pointer(pointer, pointer, share.start, size, finalizer, None)
     share = whole_of(share_in(pointer))
     notes_of(share).deallocator, finalizer.owner = deallocator, ref(share)
+
+
+def defer(pointer: Pointer, finalizer: Finalizer) -> None:
+    """Adds a deallocator to a pointer that owns its memory, or has a piece of an arena."""
+    share = whole_of(share_in(pointer))
+    memory, root = open_memory(pointer, share), root_of(share)
+    if not root.is_owner or memory.is_disowned:
+        raise ArgumentError(f"this {type(pointer).__name__} does not own its memory")
+    detach_cast(finalizer, share_in(pointer))
+    on_release(memory, finalizer)
+    name_owner(memory, root)
 
 
 def deallocate(pointer: Pointer, frees: cython.bint) -> None:

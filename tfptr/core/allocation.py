@@ -168,13 +168,13 @@ def allocate_copy(pointer: P, data: Any, allocator: Any = None) -> P:
 
 
 @cython.ccall
-def allocate_text(pointer: Pointer, text: Any, allocator: Any = None) -> Done:
-    """Likewise, for a str or its encoded bytes. The terminator lies past the limit."""
+def allocate_text(pointer: Pointer, text: Any, allocator: Any = None, unit: i64 = 1) -> Done:
+    """Likewise, for a str or its bytes. A terminator of `unit` elements is past the limit."""
     size: i64 = pointer._layout.size
     units: bytes = text if type(text) is bytes else encode_units(pointer, text)
-    allocate_elements(pointer, len(units) // size + 1, True, allocator, False)
+    allocate_elements(pointer, len(units) // size + unit, True, allocator, False)
     write_from(pointer, 0, NO_LINKS, cython.cast(i64, PyBytes_AS_STRING(units)), len(units))
-    pointer._limit -= 1
+    pointer._limit -= unit
 
 
 @cython.ccall

@@ -115,6 +115,14 @@ static inline int64_t add_to_release_depth(int64_t step) {
     return depth += step;
 }
 
+/* Replaces this thread's value, which starts as None, and returns the old one. See callbacks.py. */
+static inline PyObject *swap_call_state(PyObject *state) {
+    static _Thread_local PyObject *current;
+    PyObject *old = current;
+    current = state == Py_None ? NULL : Py_NewRef(state);
+    return old ? old : Py_NewRef(Py_None);
+}
+
 /* Unlike a thread's ident, this is never reused. */
 #define thread_serial() PyThreadState_GetID(PyThreadState_Get())
 

@@ -5,6 +5,8 @@ from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBUF_FORMAT
 from cpython.buffer cimport PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_CheckExact, PyCapsule_GetDestructor
+from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_REFCNT
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from cpython.type cimport PyType_IsSubtype
@@ -31,6 +33,8 @@ cdef extern from "c_api.h":
     void store_bits(i64 address, i64 size, u64 bits)
 
     i64 nearest_i64(object)
+    i64 address_bits "PyLong_AsUnsignedLongLongMask"(object)
+    object PyCapsule_New(void *, char *name, void (*)(PyObject *) noexcept)
     object call_one(object function, object argument)
     tuple new_tuple "PyTuple_New"(Py_ssize_t)
     void set_item(tuple, Py_ssize_t, object)
@@ -49,6 +53,7 @@ cdef extern from "c_api.h":
     u64 thread_serial()
     object generator_of(object frame)
     object context_value(object variable)
+    object swap_call_state(object state)
     void raise_soon(object error)
 
     object take_buffer(object source, Py_buffer *)

@@ -13,6 +13,7 @@ P = TypeVar("P", bound=Pointer)
 Class: TypeAlias = type[T]
 AnyPointer: TypeAlias = Pointer
 Switch: TypeAlias = bool
+Name: TypeAlias = str
 
 i64: TypeAlias = int
 u64: TypeAlias = int
@@ -44,6 +45,11 @@ PyBUF_STRIDES: Any
 PyBUF_WRITABLE: Any
 PyBuffer_IsContiguous: Any
 PyBytes_AS_STRING: Any
+PyCapsule_CheckExact: Any
+PyCapsule_GetDestructor: Any
+PyCapsule_GetName: Any
+PyCapsule_GetPointer: Any
+PyCapsule_New: Any
 PyObject_CheckBuffer: Any
 PySlice_AdjustIndices: Any
 PySlice_Unpack: Any
@@ -53,6 +59,7 @@ Py_DECREF: Any
 Py_INCREF: Any
 Py_REFCNT: Any
 add_to_release_depth: Any
+address_bits: Any
 atomic_add: Any
 call_class_as_usual: Any
 call_one: Any
@@ -80,6 +87,7 @@ resume_collector: Any
 set_item: Any
 set_numpy_handler: Any
 store_bits: Any
+swap_call_state: Any
 take_buffer: Any
 thread_serial: Any
 track: Any

@@ -1,60 +1,349 @@
-"""Python functions as C calls them."""
+"""Python functions as C calls them, and where their exceptions go.
+
+Each thread has a call state. It is None unless C is running for a `Function`; then it is True, or a
+list of (callback, exception) for the callbacks that have failed under that call. A callback puts
+the state aside while its Python code runs.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from collections import deque
+from typing import TYPE_CHECKING, Any
 
 import cython
 
-from tfptr.core.adoption import foreign_pointer
-from tfptr.core.c_api import i64, nearest_i64, new_tuple, raise_soon, set_item
-from tfptr.core.interrupts import is_interrupt, struck_on_entry
+from tfptr.core.adoption import keep_library, open_memory, pin_of
+from tfptr.core.c_api import (
+    Borrowed,
+    Done,
+    Dynamic,
+    call_one,
+    i64,
+    nearest_i64,
+    new_tuple,
+    set_item,
+    swap_call_state,
+)
+from tfptr.core.conversion import (
+    Conversion,
+    as_target,
+    pin_for_c,
+    pointer_from_c,
+    value_for_c,
+    verdict_on,
+)
+from tfptr.core.handle import c_pointer
+from tfptr.core.interrupts import is_interrupt, raise_again, report_unraisable, struck_on_entry
+from tfptr.core.memory import Memory
+from tfptr.core.pointer import Pointer
+from tfptr.core.share import is_unclaimed, memory_of
+from tfptr.core.state import position_address, share_in
+from tfptr.core.table import Links, new_links
+from tfptr.core.user_data import is_token
+from tfptr.errors import ArgumentTypeError, NullPointerError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# The entries of the latest callbacks to go. If C calls one, the program gets an error.
+MAX_RETIRED = cython.declare(i64, 1024)
+retired = cython.declare(Dynamic, deque())
 
 
 @cython.final
+@cython.no_gc_clear
 @cython.cclass
 class Callback:
-    """What `ffi.callback` calls. `classes` has, for each parameter, the pointer class that its
-    address is shown as, or None. `convert` makes a result fit for C; it is None for `void`."""
+    """A Python function with its signature, and its state."""
 
     function: Any
-    classes: tuple[Any, ...]
-    convert: Any
-    returns_int: cython.bint  # cffi checks an int's range itself
-    zero: Any
+    parameters: tuple[Any, ...]
+    result: Conversion | None  # None for void
+    stops: cython.bint  # after a failure
+    links: Links  # for what it stores through `T **` arguments
+    last_result: Any  # C may use it until the next call
+    watchers: i64  # `with` blocks, and calls that were given it, on any thread
+    calls: i64  # among those
+    failure: Any  # the latest that is for the watchers
+    failure_count: i64
+    is_stopped: cython.bint  # no watcher has raised that yet
 
-    def __init__(
-        self, function: Any, classes: Any, convert: Any, returns_int: Any, zero: Any
-    ) -> None:
-        self.function, self.classes, self.convert = function, classes, convert
-        self.returns_int, self.zero = returns_int, zero
+    def __init__(self, function: Any, parameters: Any, result: Any, stops: cython.bint) -> None:
+        self.function, self.parameters, self.result, self.stops = (
+            function,
+            parameters,
+            result,
+            stops,
+        )
+        self.links = new_links()
+
+
+@cython.final
+@cython.no_gc
+@cython.cclass
+class Entry:
+    """What `ffi.callback` calls. It outlives its Callback, out of the collector's sight."""
+
+    callback: Borrowed
+    native: Any
+    error: Any  # what C gets after a failure
+    name: Any
 
     def __call__(self, *arguments: Any) -> Any:
-        index: i64
-        shown: tuple[Any, ...] = new_tuple(len(arguments))
-        for index in range(len(arguments)):
-            cls, argument = self.classes[index], arguments[index]
-            set_item(
-                shown,
-                index,
-                argument if cls is None else foreign_pointer(cls, nearest_i64(argument)),
-            )
-        interrupt = value = None
-        has_value: cython.bint = False
+        callback: Callback | None = None
+        with cython.critical_section(self):
+            if self.callback != cython.NULL:
+                callback = cython.cast(Callback, self.callback)
+        state = swap_call_state(None)
         try:
-            while True:
-                try:
-                    if not has_value:
-                        value, has_value = self.function(*shown), True
-                    if self.returns_int and type(value) is int:
-                        return value
-                    return None if self.convert is None else self.convert(value)
-                except BaseException as error:
-                    if not is_interrupt(error):
-                        raise
-                    interrupt = error
-                    if not has_value and not struck_on_entry(error):
-                        return self.zero
+            if callback is None:
+                raise NullPointerError(
+                    f"C called a {self.name} that no longer exists; hold it with a handle's keep()"
+                )
+            if callback.stops and type(state) is list and has_failed(callback, state):
+                return self.error
+            if callback.is_stopped and (failure := pending_failure(callback)) is not None:
+                state = state and with_failure(state, callback, failure)
+                return self.error
+            interrupts: list[Any] = []
+            try:
+                return run_callback(callback, arguments, interrupts)
+            finally:
+                if interrupts:
+                    state = report_failure(callback, state, interrupts.pop())
+        except BaseException as error:
+            state = report_failure(callback, state, error)
+            return self.error
         finally:
-            if interrupt is not None:
-                raise_soon(interrupt.with_traceback(None))
+            swap_call_state(state)
+
+
+@cython.cfunc
+def run_callback(callback: Callback, arguments: tuple[Any, ...], interrupts: list[Any]) -> Any:
+    """After an interrupt that came before the function began, or after it ended, this goes on."""
+    shown: Dynamic = None
+    value: Dynamic = None
+    has_value: cython.bint = False
+    while True:
+        is_running: cython.bint = False
+        try:
+            if not has_value:
+                shown = arguments_from_c(callback, arguments)
+                is_running = True
+                value = callback.function(*shown)
+                is_running, has_value = False, True
+            return result_for_c(callback, value)
+        except BaseException as error:
+            if not is_interrupt(error) or (is_running and not struck_on_entry(error)):
+                raise
+            if len(interrupts) == 64:  # it is the code's own doing, and would never end
+                raise
+            interrupts.append(error)
+
+
+@cython.cfunc
+def arguments_from_c(callback: Callback, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    index: i64
+    shown: tuple[Any, ...] = new_tuple(len(arguments))
+    for index in range(len(arguments)):
+        conversion, value = cython.cast(Conversion, callback.parameters[index]), arguments[index]
+        if conversion.is_pointer:
+            address: i64 = nearest_i64(value)
+            value = pointer_from_c(conversion, address)
+            if conversion.holds_pointers and isinstance(value, Pointer) and not is_token(address):
+                # Such memory is seldom more than a variable of C's, which no one will overwrite.
+                cython.cast(Memory, share_in(value).memory).links = callback.links
+        elif conversion.is_record:
+            value = conversion._from_value(value)
+        set_item(shown, index, value)
+    return shown
+
+
+@cython.cfunc
+def result_for_c(callback: Callback, value: Any) -> Any:
+    conversion = callback.result
+    if conversion is None:
+        return None
+    if not conversion.is_pointer:
+        converted = value_for_c(conversion, value)
+        if conversion.is_record and isinstance(value, Pointer):
+            keep_result(callback, pin_of(value))
+        return converted
+    address: i64 = 0
+    target = as_target(conversion, value)
+    if target is not None:
+        share, verdict = share_in(target), verdict_on(conversion, target)
+        keep_result(
+            callback, pin_for_c(conversion, target, share, verdict, cython.address(address))
+        )
+    return call_one(c_pointer, address)
+
+
+@cython.cfunc
+def keep_result(callback: Callback, memory: Memory | None) -> Done:
+    if memory is not None and memory.guard is None:  # holding a handle would delay its destructor
+        with cython.critical_section(callback):
+            replaced, callback.last_result = callback.last_result, memory
+        del replaced
+
+
+@cython.cfunc
+def has_failed(callback: Callback | None, failures: list[Any]) -> cython.bint:
+    for failed, _ in failures:
+        if failed is callback:
+            return True
+    return False
+
+
+@cython.cfunc
+def with_failure(state: Any, callback: Callback | None, error: Any) -> Any:
+    failures: list[Any] = [] if state is True else state
+    if not has_failed(callback, failures) or (callback is not None and not callback.stops):
+        failures.append((callback, error))
+    return failures
+
+
+@cython.cfunc
+def pending_failure(callback: Callback) -> Any:
+    with cython.critical_section(callback):
+        return callback.failure if callback.is_stopped else None
+
+
+@cython.cfunc
+def report_failure(callback: Callback | None, state: Any, error: Any) -> Any:
+    """Gives it to the call that C is running for, or else to the watchers. Returns the state."""
+    if state is not None:
+        return with_failure(state, callback, error)
+    if callback is not None:
+        with cython.critical_section(callback):
+            is_watched: cython.bint = callback.watchers > 0 and not callback.is_stopped
+            if is_watched:
+                error, callback.failure = callback.failure, error
+                callback.failure_count += 1
+                callback.is_stopped = True
+        if is_watched:
+            return None
+    if is_interrupt(error):
+        raise_again(error)
+    else:
+        report_unraisable(error)
+    return None
+
+
+@cython.final
+@cython.no_gc_clear
+@cython.cclass
+class Code:
+    """What a FunctionPointer that tfptr made points to: C's own function, or else a Callback."""
+
+    python = cython.declare(Dynamic, visibility="readonly")
+    native = cython.declare(Dynamic, visibility="readonly")  # keeps the machine code alive
+    callback: Callback | None
+    entry: Entry | None
+
+    def __init__(self, native: Any = None) -> None:
+        self.native = native
+
+    def enter(self, callback: Callback, make_native: Any, error: Any, name: Any) -> None:
+        """`make_native` is given a callable, and returns cffi's callback for it."""
+        entry: Entry = Entry.__new__(Entry)
+        entry.error, entry.name = error, name
+        self.native = entry.native = make_native(entry)
+        self.callback, self.entry, self.python = callback, entry, callback.function
+        entry.callback = cython.cast(Borrowed, callback)
+
+    def __dealloc__(self) -> None:
+        if self.entry is not None:
+            with cython.critical_section(self.entry):
+                self.entry.callback = cython.NULL
+            retired.append(self.entry)
+            if len(retired) > MAX_RETIRED:
+                cython.cast(Entry, retired.popleft()).native = None
+
+
+@cython.ccall
+def code_of(function: Pointer) -> Code | None:
+    """None stands for a function whose address C code gave us. Raises if it is no function."""
+    share = share_in(function)
+    payload = open_memory(function, share).payload
+    if position_address(function) == share.start:
+        if type(payload) is Code:
+            return payload
+        if not share.is_sized and is_unclaimed(share) and keep_library(share.start):
+            return None
+    raise ArgumentTypeError(f"this {type(function).__name__} is only a cast of other bytes")
+
+
+@cython.cfunc
+def callback_in(memory: Memory | None) -> Callback | None:
+    payload = None if memory is None else memory.payload
+    return cython.cast(Code, payload).callback if type(payload) is Code else None
+
+
+@cython.final
+@cython.no_gc_clear
+@cython.cclass
+class Watch:
+    """Ends when it goes, if nothing ended it before."""
+
+    callback: Callback | None
+    is_call: cython.bint  # which raises for any failure during it, even if another has done so
+    failures_before: i64
+
+    def __dealloc__(self) -> None:
+        if (failure := end_watch(self)) is not None:
+            report_unraisable(failure)
+
+
+@cython.cfunc
+def begin_watch(memory: Memory | None, is_call: cython.bint) -> Watch:
+    watch: Watch = Watch.__new__(Watch)
+    callback = callback_in(memory)
+    if callback is not None and callback.stops:
+        with cython.critical_section(callback):
+            callback.watchers += 1
+            callback.calls += is_call
+            watch.failures_before = callback.failure_count
+        watch.callback, watch.is_call = callback, is_call
+    return watch
+
+
+@cython.cfunc
+def end_watch(watch: Watch) -> Any:
+    """The exception that the watcher must raise, or None."""
+    callback, watch.callback = watch.callback, None
+    if callback is None:
+        return None
+    with cython.critical_section(callback):
+        failure = callback.failure
+        is_new: cython.bint = watch.is_call and watch.failures_before < callback.failure_count
+        is_due: cython.bint = callback.is_stopped or is_new
+        callback.is_stopped = False
+        callback.watchers -= 1
+        callback.calls -= watch.is_call
+        if not callback.calls:
+            callback.failure = None
+    return failure if is_due else None
+
+
+@cython.no_gc_clear
+@cython.cclass
+class FunctionPointer(Pointer):
+    """The compiled part of `tfptr.FunctionPointer`."""
+
+    def __enter__(self) -> Self:
+        watches = [begin_watch(memory_of(share_in(self)), False)]
+        with cython.critical_section(self):
+            if self._pending is None:
+                self._pending = watches
+            else:
+                self._pending.append(watches[0])
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with cython.critical_section(self):
+            latest = self._pending.pop() if self._pending else None
+        failure = None if latest is None else end_watch(latest)
+        self.close()
+        if failure is not None:
+            raise failure

@@ -4,7 +4,8 @@
 
 static PyTypeObject *pointer_base;
 
-/* An instance for which no subclass's __new__ or __init__ has run. */
+/* An instance for which no subclass's __new__ or __init__ has run. So no compiled subclass may add
+ * a field. */
 static inline PyObject *new_instance(PyObject *cls) {
     static PyObject *no_arguments;
     if (!no_arguments)

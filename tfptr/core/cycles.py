@@ -158,7 +158,9 @@ def holders_first(memories: list[Any]) -> list[Any]:
 
 @cython.cfunc
 def links_held_by(memory: Memory) -> list[Any]:
-    """Its own, and those of a vector's elements."""
+    """Its own, those of a vector's elements, and those that a handle keeps."""
+    if memory.guard is not None and type(memory.payload) is dict:
+        return links_in(memory) + list(memory.payload.values())
     if isinstance(memory.payload, Storage):
         return links_in(memory) + links_in(current_elements(memory.payload))
     return links_in(memory)

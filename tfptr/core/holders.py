@@ -18,7 +18,7 @@ from tfptr.core.c_api import (
 )
 from tfptr.core.cycles import is_thorough
 from tfptr.core.links import carried_links, links_beyond, observe
-from tfptr.core.memory import Memory, cleanup_of, needs_objects
+from tfptr.core.memory import Memory, cleanup_of, needed_objects
 from tfptr.core.share import (
     Share,
     is_part,
@@ -147,8 +147,8 @@ def set_disowned(memory: Memory, is_disowned: cython.bint) -> cython.void:
     memory.is_disowned = is_disowned
     if not is_disowned:
         objects_left_to_c.pop(id(memory), None)
-    elif needs_objects(memory):
-        objects_left_to_c[id(memory)] = memory.parent, memory.payload
+    elif (needed := needed_objects(memory)) is not None:
+        objects_left_to_c[id(memory)] = needed
     if memory.links is not None and not memory.is_borrowed:
         memory.links.outlives_memory = is_disowned
         if is_disowned:

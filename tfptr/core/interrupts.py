@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 
-from tfptr.core.c_api import T, raise_soon
+from tfptr.core.c_api import Done, Dynamic, T, raise_soon
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -24,12 +24,13 @@ if TYPE_CHECKING:
 
 
 CO_VARARGS = cython.declare(cython.int, 4)
+INTERRUPT_MARK = cython.declare(Dynamic, "_is_interrupt")
 
 
 @cython.cfunc
 def is_interrupt(error: Any) -> cython.bint:
     """Whether the exception asks the program to stop, or came from a signal handler."""
-    if isinstance(error, (KeyboardInterrupt, SystemExit)):
+    if isinstance(error, (KeyboardInterrupt, SystemExit)) or INTERRUPT_MARK in error.__dict__:
         return True
     traceback = error.__traceback__
     while traceback is not None and not is_signal_handler(traceback.tb_frame):
@@ -64,9 +65,29 @@ def struck_on_entry(error: Any) -> cython.bint:
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def deallocator_failed(error: Any) -> cython.void:
+def report_unraisable(error: Any) -> cython.void:
     """Reports to `sys.unraisablehook`, since this function cannot raise."""
     raise error
+
+
+@cython.cfunc
+def raise_again(interrupt: Any) -> Done:
+    """Its frames could keep what is being freed. Without them only a mark shows what it is, should
+    it strike the next deallocator too."""
+    interrupt.__dict__[INTERRUPT_MARK] = True
+    raise_soon(interrupt.with_traceback(None))
+
+
+@cython.cfunc
+def raise_first(failures: list[Any]) -> Done:
+    """Raises an interrupt if there is one, or else the first. The others are reported."""
+    distinct = list({id(error): error for error in failures}.values())
+    del failures[:]
+    chosen = [error for error in distinct if is_interrupt(error)] or distinct
+    for error in distinct:
+        if error is not chosen[0] and not is_interrupt(error):
+            report_unraisable(error)
+    raise chosen[0]
 
 
 @cython.ccall
@@ -86,9 +107,9 @@ def run_each(functions: list[Any], arguments: tuple[Any, ...]) -> cython.void:
                 error.__context__ = error.__context__ or failure
                 failure = error
     if failure is not None:
-        deallocator_failed(failure)
+        report_unraisable(failure)
     if interrupt is not None:
-        raise_soon(interrupt.with_traceback(None))  # its frames could keep what is being freed
+        raise_again(interrupt)
 
 
 @cython.final

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from operator import index
-from struct import calcsize
+from struct import Struct, calcsize
 from typing import Any
 
 import cython
 
 from tfptr.core.c_api import (
     HUGE,
+    Bytes,
     Dynamic,
     PyBytes_AS_STRING,
     PyBytes_FromStringAndSize,
@@ -25,24 +26,26 @@ from tfptr.errors import ArgumentTypeError, RangeError
 from tfptr.runtime import as_integer, is_integer
 
 INFINITY = float("inf")
-NUMBER_KINDS = {
-    "i": "bhilqn",
-    "u": "BHILQNP",
-    "f": "efd",
-    "b": "?",
-}  # NumPy's, for `struct`'s codes
+
+# The buffer protocol's codes, by NumPy's letter for their kind.
+NUMBER_KINDS = {"i": [*"bhilqn"], "u": [*"BHILQNP"], "f": [*"efd"], "c": ["Zf", "Zd"], "b": ["?"]}
+KIND_NAMES = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
+
+# C has no portable type for these, so `struct` converts them.
+CODECS = {"e": Struct("=e"), "Zf": Struct("=ff"), "Zd": Struct("=dd")}
 
 
 @cython.final
 @cython.cclass
 class Layout:
-    """Elements of `size` bytes or, given a `struct` code, numbers of that type."""
+    """Elements of `size` bytes or, given a buffer's format code, numbers of that type."""
 
     size = cython.declare(i64, visibility="readonly")
     code = cython.declare(Dynamic, visibility="readonly")
     name = cython.declare(Dynamic, visibility="readonly")  # NumPy's name for the number type
     kind = cython.declare(cython.char, visibility="readonly")  # a key of NUMBER_KINDS, or 0
     format: bytes  # for the buffer protocol
+    codec: Any
     values: Any  # the range of an integer type
     least: i64
     most: i64
@@ -53,18 +56,18 @@ class Layout:
     takes_characters = cython.declare(cython.bint, visibility="public")
     array_type = cython.declare(Dynamic, visibility="public")  # cffi's `T[]`; None for void
     pointer_type = cython.declare(Dynamic, visibility="public")  # and its `T *`
+    destructor = cython.declare(Dynamic, visibility="public")  # of a class of handles
     dtype = cython.declare(Dynamic, visibility="public")  # unset until NumPy is needed
 
     def __init__(self, size: Any = 1, code: Any = None) -> None:
         self.code, self.format = code, (code or "B").encode()
-        self.size = size if code is None else calcsize(code)
+        self.codec = CODECS.get(code)
+        self.size = size if code is None else self.codec.size if self.codec else calcsize(code)
         for kind, codes in NUMBER_KINDS.items():
-            if code is not None and code in codes:
+            if code in codes:
                 bits: Dynamic = 8 * self.size
                 self.kind, self.allocates = ord(kind), True
-                self.name = {"i": f"int{bits}", "u": f"uint{bits}", "f": f"float{bits}"}.get(
-                    kind, "bool"
-                )
+                self.name = "bool" if kind == "b" else f"{KIND_NAMES[kind]}{bits}"
                 self.values = (
                     range(-(1 << bits - 1), 1 << bits - 1)
                     if kind == "i"
@@ -79,6 +82,8 @@ class Layout:
         """The bytes of a list or tuple of numbers."""
         size: i64 = self.size
         items: tuple[Any, ...] = tuple(values)  # a conversion could change a list
+        if self.codec is not None:
+            return b"".join([encode_number(self, value) for value in items])
         data: bytes = PyBytes_FromStringAndSize(cython.NULL, len(items) * size)
         address: i64 = cython.cast(i64, PyBytes_AS_STRING(data))
         for value in items:
@@ -93,12 +98,14 @@ class Layout:
             return False
         if item_size == 1 and self.kind != ord("b"):
             return code in ("b", "B", "c", "s", "1s")
-        return len(code) == 1 and code in NUMBER_KINDS[chr(self.kind)]
+        return code in NUMBER_KINDS[chr(self.kind)]
 
 
 @cython.cfunc
 @cython.inline
 def read_number(layout: Layout, address: i64) -> Any:
+    if layout.codec is not None:
+        return decode_number(layout, address)
     bits: u64 = load_bits(address, layout.size)
     single: cython.float = 0
     real: cython.double = 0
@@ -117,10 +124,28 @@ def read_number(layout: Layout, address: i64) -> Any:
 
 
 @cython.cfunc
+def decode_number(layout: Layout, address: i64) -> Any:
+    parts = layout.codec.unpack(PyBytes_FromStringAndSize(cython.cast(Bytes, address), layout.size))
+    return complex(*parts) if layout.kind == ord("c") else parts[0]
+
+
+@cython.cfunc
+def encode_number(layout: Layout, value: Any) -> Any:
+    parts = [value]
+    if layout.kind == ord("c"):
+        is_complex = isinstance(value, complex) or kind_of_value(value) == "c"
+        parts = [value.real, value.imag] if is_complex else [value, 0]
+    try:
+        return layout.codec.pack(*[as_real_number(layout, part) for part in parts])
+    except OverflowError:
+        raise RangeError(f"{value} does not fit in {layout.name}") from None
+
+
+@cython.cfunc
 @cython.inline
 @cython.exceptval(0x7FF7_7FF7_7FF7_7FF7, check=True)
 def number_bits(layout: Layout, value: Any) -> u64:
-    """Floats round to the element's precision. No other value may change."""
+    """For a layout with no codec. Floats round to its precision. No other value may change."""
     bits: u64 = 0
     if layout.kind != ord("f"):
         whole: i64 = nearest_i64(value) if type(value) is int else HUGE

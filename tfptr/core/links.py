@@ -18,6 +18,7 @@ from tfptr.core.c_api import (
     resume_collector,
     store_bits,
 )
+from tfptr.core.handle import lent_share
 from tfptr.core.holders import (
     links_in_c,
     links_of,
@@ -74,7 +75,7 @@ def new_link(share: Share) -> Share | None:
         return share
     link = same_extent(FIXED, share, memory, None)
     with cython.critical_section(share):
-        if share.memory is not None:
+        if share.memory is not None and not link.is_pin:
             share.link = link
     return link
 
@@ -96,6 +97,8 @@ def link_within(link: Share | None, links: Links) -> Share | None:
 @cython.inline
 def share_from(link: Share | None, memory: Memory, address: i64) -> Share:
     """The share of a pointer that has been read from a field of `memory`."""
+    if link is None and memory.is_loan:
+        return lent_share(memory.parent, address)
     if link is None:
         return foreign_share(memory_beyond(memory), address)
     if link.parent is not None:

@@ -22,6 +22,7 @@ from tfptr.core.c_api import (
     nearest_i64,
     thread_serial,
     track,
+    u64,
 )
 from tfptr.core.cycles import found_in_garbage
 from tfptr.core.holders import forget_if_unused, leave_links, objects_left_to_c
@@ -63,9 +64,11 @@ class Memory:
     payload = cython.declare(Dynamic, visibility="readonly")  # the Python side of an opaque object
     links: Links | None
     cleanup: Cleanup | None
+    guard: Guard | None
     serial: i64  # the order in which memories got their first deallocator; 0 if there is none
     is_borrowed: Flag  # the bytes are those of `parent` or of C, and outlive this
     is_beyond: Flag  # they are C's, and a field of `parent` pointed to them
+    is_loan: Flag  # they are C's, and the handle whose Memory is `parent` has lent them
     is_observed: cython.char  # see `own_block`; 2 once its finalizer has been added
     is_claimed: Flag  # a deallocator has been found for the bytes, or C has them
     is_disowned = cython.declare(Flag, visibility="readonly")
@@ -107,6 +110,37 @@ class Cleanup:
     def __del__(self) -> None:
         if self.memory != cython.NULL:
             found_in_garbage(self)
+
+
+@cython.final
+@cython.no_gc_clear
+@cython.freelist(16)
+@cython.cclass
+class Guard:
+    """What it takes to end a handle, or the pointers that it has lent, on demand. A Guard holds no
+    Memory, so a parent's can list its children's and keep none of them alive."""
+
+    pins: i64  # views and stored pointers; calls in progress do not count
+    owner: Any  # weakly, the Share to end
+    loans: Guard | None
+    children: dict[Any, Any] | None  # the keys are Guards, oldest first
+    siblings: dict[Any, Any] | None  # the parent's `children`
+    cdata: Any  # the handle, as a `void *`
+    destructor: Any
+    is_closed: cython.bint
+    closer: u64  # the thread that waits in `close()`, for one of these two
+    result: Any
+    failure: Any
+
+
+@cython.cfunc
+@cython.inline
+def count_pin(memory: Memory | None, step: i64) -> cython.bint:
+    """Whether there was a Guard to count it in."""
+    if memory is None or memory.guard is None:
+        return False
+    atomic_add(cython.address(memory.guard.pins), step)
+    return True
 
 
 @cython.cfunc
@@ -163,6 +197,7 @@ def successor_of(memory: Memory) -> Memory:
     successor = new_memory(memory.block, memory.parent)
     successor.payload, successor.links = memory.payload, memory.links
     successor.serial, successor.cleanup = memory.serial, memory.cleanup
+    successor.guard = memory.guard
     successor.is_disowned, successor.is_closed = memory.is_disowned, memory.is_closed
     successor.is_claimed, successor.is_observed = memory.is_claimed, memory.is_observed
     if memory.cleanup is not None:
@@ -206,9 +241,12 @@ def run_finalizers(memory: Memory) -> Done:
 
 
 @cython.cfunc
-@cython.inline
-def needs_objects(memory: Memory) -> cython.bint:
-    return memory.parent is not None or (memory.payload is not None and not memory.is_observed)
+def needed_objects(memory: Memory) -> Any:
+    """What must stay if the bytes are left to C, or None. A handle's parent can still be closed."""
+    parent = memory.parent if memory.guard is None or memory.guard.siblings is None else None
+    if parent is None and (memory.payload is None or memory.is_observed):
+        return None
+    return parent, memory.payload
 
 
 @cython.cfunc
@@ -218,9 +256,11 @@ def release(memory: Memory) -> Done:
         run_finalizers(memory)
     if Py_REFCNT(memory) > holders:
         return DONE  # a deallocator has kept a view; this goes on when that has gone
-    if memory.is_disowned and needs_objects(memory):
+    if memory.is_disowned and (needed := needed_objects(memory)) is not None:
         objects_left_to_c.pop(id(memory), None)
-        abandoned.append((memory.parent, memory.payload))
+        abandoned.append(needed)
+    if memory.guard is not None and memory.guard.siblings is not None:
+        memory.guard.siblings.pop(memory.guard, None)
     if memory.links is not None:
         leave_links(memory, memory.links)
     free_block(memory)

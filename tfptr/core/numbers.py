@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 
-from tfptr.core.access import NO_LINKS, empty_part, part_at, text_length, write, write_from
+from tfptr.core.access import NO_LINKS, bounded_part, part_at, text_length, write, write_from
 from tfptr.core.c_api import (
     Bytes,
     Done,
@@ -21,7 +21,7 @@ from tfptr.core.c_api import (
     times,
     u64,
 )
-from tfptr.core.layout import Layout, as_i64, number_bits, read_number
+from tfptr.core.layout import Layout, as_i64, encode_number, number_bits, read_number
 from tfptr.core.links import move_or_fill_all
 from tfptr.core.pointer import Pointer
 from tfptr.core.share import memory_in
@@ -46,6 +46,8 @@ def get_at(pointer: Pointer, layout: Layout, offset: i64) -> Any:
 @cython.inline
 def put_at(pointer: Pointer, layout: Layout, offset: i64, value: Any) -> Done:
     address: i64 = 0
+    if layout.codec is not None:
+        return write(pointer, offset, encode_number(layout, value))
     bits: u64 = number_bits(layout, value)
     _pin = reach_in(pointer, share_in(pointer), offset, layout.size, True, cython.address(address))
     store_bits(address, layout.size, bits)
@@ -67,17 +69,17 @@ def get_numbers(pointer: Pointer, count: Any) -> list[Any]:
     return [read_number(layout, address + index * layout.size) for index in range(total)]
 
 
-def get_text(pointer: Pointer, encoding: bytes) -> str:
+def get_text(pointer: Pointer, encoding: bytes, unit: i64 = 1) -> str:
     address: i64 = 0
-    size: i64 = times(text_length(pointer), pointer._layout.size)
+    size: i64 = times(text_length(pointer, unit), pointer._layout.size)
     _pin = reach(pointer, 0, size, False, cython.address(address))
     return PyUnicode_Decode(cython.cast(Bytes, address), size, encoding, b"replace")
 
 
-def put_text(pointer: Pointer, units: bytes) -> None:
+def put_text(pointer: Pointer, units: bytes, unit: i64 = 1) -> None:
     """Writes encoded text and a terminator, and sets the limit to the end of the text."""
     limit = as_long_count(pointer._position + len(units) // pointer._layout.size, "the limit")
-    write(pointer, 0, units + bytes(pointer._layout.size))
+    write(pointer, 0, units + bytes(unit * pointer._layout.size))
     pointer._limit = limit
 
 
@@ -133,8 +135,8 @@ def slice_of(pointer: Pointer, key: Any) -> Any:
         length_of(pointer), cython.address(start), cython.address(stop), 1
     )
     size: i64 = pointer._layout.size
-    if not count:
-        return empty_part(pointer, times(start, size))
+    if not count:  # to JavaCPP's calls, a limit of 0 alone would mean an unknown size
+        return bounded_part(type(pointer), pointer, times(start, size), 0)
     return part_at(type(pointer), pointer, times(start, size), times(count, size), count)
 
 

@@ -12,6 +12,7 @@ from tfptr.core.allocation import allocate_elements, allocate_text
 from tfptr.core.c_api import (
     Borrowed,
     Dynamic,
+    Name,
     P,
     PyBUF_ANY_CONTIGUOUS,
     PyObject_CheckBuffer,
@@ -52,20 +53,18 @@ from tfptr.core.state import (
     share_in,
 )
 from tfptr.core.views import PLAIN_BYTES, new_view, share_buffer
-from tfptr.errors import (
-    ArgumentError,
-)
 from tfptr.runtime import MISSING, as_long, as_long_count, ffi
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import SupportsIndex
 
-    from numpy.typing import NDArray
+    from numpy.typing import DTypeLike, NDArray
     from typing_extensions import Self
 
 
 from_buffer = cython.declare(Dynamic, ffi.from_buffer)
+C_ORDER = cython.declare(Dynamic, "C")
 
 
 @cython.no_gc_clear
@@ -79,11 +78,13 @@ class Pointer:
     _share: Share
     _layout: Layout
     _kept: Any  # see __getbuffer__
+    _pending: Any  # an empty handle's parent, or the watches of a function's `with` blocks
     _address: i64  # of element 0; it stays when the share ends
     _position: i64
     _limit: i64
     _capacity: i64
     _is_original: cython.bint  # not a cast
+    _is_receiving: cython.bint  # a call is about to fill this handle
 
     def __cinit__(self) -> None:
         self._share = NO_SHARE
@@ -249,8 +250,19 @@ class Pointer:
         """A memoryview of position..limit, with the pointer's element type."""
         return memoryview(window_of(self, self._layout))
 
-    def numpy(self, shape: SupportsIndex | Sequence[SupportsIndex] | None = None) -> NDArray[Any]:
-        """A NumPy array over position..limit, with no copy. `shape` may hold one -1."""
+    def numpy(
+        self,
+        shape: SupportsIndex | Sequence[SupportsIndex] | None = None,
+        dtype: DTypeLike | None = None,
+        *,
+        order: Name = "C",
+        strides: Sequence[SupportsIndex] | None = None,
+    ) -> NDArray[Any]:
+        """A NumPy array over position..limit, with no copy.
+
+        `shape` may hold one -1, and `dtype` reads the same bytes as another type. `order="F"` has
+        the first index move fastest. With `strides`, in bytes, the array may skip some of them.
+        """
         layout = cython.cast(Layout, layout_in(type(self)))
         if layout.dtype is None:
             layout.dtype = self._dtype()
@@ -259,14 +271,14 @@ class Pointer:
             1 if layout.array_type is None and not layout.kind else layout.size
         )
         array = new_array(numpy_api(), layout.dtype, count, view.address, view.is_readonly, view)
-        if shape is None:
+        if shape is None and dtype is None and strides is None and order is C_ORDER:
             return array
-        try:
-            return array.reshape(shape)
-        except (ValueError, TypeError) as error:
-            raise ArgumentError(
-                f"cannot view {array.size} elements as {shape!r}: {error}"
-            ) from None
+        return self._arrange(array, shape, dtype, order, strides)
+
+    def _arrange(
+        self, array: Any, shape: Any, dtype: Any, order: Any, strides: Any
+    ) -> NDArray[Any]:
+        raise NotImplementedError
 
     @property
     def cdata(self) -> Any:

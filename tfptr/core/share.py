@@ -19,7 +19,7 @@ from tfptr.core.c_api import (
 )
 from tfptr.core.holders import parts_of, set_disowned
 from tfptr.core.interrupts import run_each
-from tfptr.core.memory import Memory, on_release
+from tfptr.core.memory import Memory, count_pin, on_release
 from tfptr.errors import RangeError
 from tfptr.runtime import lib
 
@@ -65,8 +65,9 @@ class Share:
     kind: cython.char
     origin: cython.char
     is_owner: Flag  # the block is open for as long as this is
-    is_text: Flag  # its size was found by looking for a terminator
+    is_text: Flag  # a terminator ends it: it is a `char[N]`, or its size was found by looking
     is_lent: Flag  # it is FIXED, yet will be revoked
+    is_pin: Flag  # it is counted in its Memory's Guard
     is_inward: Flag  # a link into the bytes of its own field, which so has no Memory
     is_readonly = cython.declare(Flag, visibility="readonly")
     is_sized = cython.declare(Flag, visibility="readonly")  # else `end` is a user's word
@@ -75,6 +76,8 @@ class Share:
         disown_reference_count(self)
 
     def __dealloc__(self) -> None:
+        if self.is_pin:
+            count_pin(self.memory, -1)
         if self.is_owner and self.memory is not None:
             self.link = None
             memory, self.memory = self.memory, None
@@ -108,6 +111,7 @@ def same_extent(
 ) -> Share:
     share = new_share(kind, memory, model.start, model.end)
     share.parent, share.is_readonly, share.is_sized = parent, model.is_readonly, model.is_sized
+    share.is_pin = count_pin(memory, 1)
     return share
 
 
@@ -215,6 +219,8 @@ def end_share(
             notes = share.notes
     # What was taken is dropped outside the section, since that can run any code.
     del link
+    if share.is_pin:
+        count_pin(memory, -1)
     if share.attachments:
         atomic_add(cython.address(members_ended), 1)
     if memory is not None and share.is_owner:

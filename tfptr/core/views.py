@@ -19,7 +19,7 @@ from tfptr.core.c_api import (
     take_buffer,
 )
 from tfptr.core.layout import Layout
-from tfptr.core.memory import Memory, new_memory
+from tfptr.core.memory import Memory, count_pin, new_memory
 from tfptr.core.share import CLOSABLE, Share, new_share
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError
 from tfptr.runtime import ffi
@@ -43,6 +43,11 @@ class View:
     item_size: cython.Py_ssize_t
     format: bytes
     is_readonly: cython.bint
+    is_pin: cython.bint  # it is counted in its Memory's Guard
+
+    def __dealloc__(self) -> None:
+        if self.is_pin:
+            count_pin(self.memory, -1)
 
     if TYPE_CHECKING:
 
@@ -74,6 +79,7 @@ def new_view(
     view: View = View.__new__(View)
     items: Layout = layout if layout is not None and layout.kind else PLAIN_BYTES
     view.memory, view.address, view.size, view.is_readonly = memory, address, size, is_readonly
+    view.is_pin = count_pin(memory, 1)
     view.format, view.item_size = items.format, items.size
     view.count = size if items.size == 1 else cython.cdiv(size, items.size)
     return view
@@ -134,9 +140,9 @@ def share_buffer(source: Any, layout: Layout, cls: Any, least_rank: cython.int) 
         return None
     if not holds(export, layout):
         check_elements(memoryview(source), layout, cls.__name__)
-    if not PyBuffer_IsContiguous(buffer, b"C"):
+    if not PyBuffer_IsContiguous(buffer, b"A"):
         strides = memoryview(source).strides
-        raise ArgumentError(f"a {cls.__name__} needs C-contiguous memory, not strides {strides}")
+        raise ArgumentError(f"a {cls.__name__} needs contiguous memory, not strides {strides}")
     if cython.cmod(buffer.len, layout.size):
         raise ArgumentError(
             f"{buffer.len} bytes are not a whole number of {layout.size}-byte elements"

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from tfptr import core
-from tfptr.binding import Code, Field, FunctionPointer, PointerAccess, Struct, code_of
+from tfptr.binding import Field, FunctionPointer, Struct
+from tfptr.core import Code, code_of
 from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError
 from tfptr.framework.buffer_data import (
     allocate_buffers,
@@ -50,6 +51,8 @@ class Data_deallocator_Pointer_long(FunctionPointer, ctype="void (*)(void *, siz
     """
 
     __slots__ = ()
+
+    _stops = False  # each call has other data to free
 
     def _publish(self, code: Code, callback: int) -> None:
         gate = core.Gate(callback, code.native)
@@ -114,7 +117,7 @@ def _bytes_in(contents: Any) -> bytes | core.View:
 class TF_Buffer(
     AbstractTF_Buffer,
     ctype="tfp_buffer",
-    fields={"data_deallocator": PointerAccess(lambda: Data_deallocator_Pointer_long)},
+    fields={"data_deallocator": Data_deallocator_Pointer_long},
 ):
     """TensorFlow's TF_Buffer.
 

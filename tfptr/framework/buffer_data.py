@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 
-from tfptr.binding import Code
 from tfptr.core import (
+    Code,
     Memory,
     disown_memory,
     foreign_share,

@@ -86,7 +86,7 @@ class TensorHandle(Opaque):
         """The name of the device that holds the tensor."""
         return self._tensor().device  # type: ignore[no-any-return]
 
-    def numpy(
+    def numpy(  # type: ignore[override]
         self, shape: SupportsIndex | Sequence[SupportsIndex] | None = None, *, copy: bool = True
     ) -> NDArray[Any]:
         """A copy of the values or, with `copy=False`, a read-only view that outlives the handle."""

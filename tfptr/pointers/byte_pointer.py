@@ -12,12 +12,13 @@ from tfptr.pointers import cstrings
 from tfptr.pointers.numbers import NumberPointer, number_layout
 from tfptr.pointers.pointer import Pointer
 from tfptr.pointers.typed import CharPointer
-from tfptr.runtime import MISSING, as_charset, as_count, encode_text
+from tfptr.runtime import MISSING, as_charset, as_count, encode_text, unit_size
 
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import SupportsIndex
 
+    import numpy as np  # noqa: F401
     from typing_extensions import Self
 
 T = TypeVar("T")
@@ -66,7 +67,7 @@ def _accessors(name: str, layout: Layout) -> tuple[Any, Any]:
     return get, put
 
 
-class BytePointer(NumberPointer[int], layout=number_layout("b", "char", "utf-8")):
+class BytePointer(NumberPointer[int, "np.int8"], layout=number_layout("b", "char", "utf-8")):
     """A pointer to signed bytes.
 
     `BytePointer(bytes)` is a copy. `BytePointer(text)` and `BytePointer(text, charset)` add a
@@ -126,6 +127,8 @@ class BytePointer(NumberPointer[int], layout=number_layout("b", "char", "utf-8")
             core.allocate_copy(self, source, allocator)
         elif isinstance(source, os.PathLike) and not more:
             core.allocate_text(self, os.fsencode(source), allocator)
+        elif isinstance(source, str) and more:
+            core.allocate_text(self, self._encode_text(source, *more), allocator, unit_size(*more))
         else:
             super()._construct(source, more, allocator)
 
@@ -140,11 +143,13 @@ class BytePointer(NumberPointer[int], layout=number_layout("b", "char", "utf-8")
 
     def getString(self, charset: str = _UTF_8, /) -> str:
         """`getStringBytes()` as text. Bytes that the charset does not allow become U+FFFD."""
-        return core.get_text(self, b"utf-8" if charset is _UTF_8 else as_charset(charset).encode())
+        if charset is _UTF_8:
+            return core.get_text(self, b"utf-8")
+        return core.get_text(self, as_charset(charset).encode(), unit_size(charset))
 
     def putString(self, text: str, charset: str = "utf-8", /) -> Self:
         """Writes the text and a terminator at the position, and sets the limit to its end."""
-        core.put_text(self, encode_text(text, charset))
+        core.put_text(self, encode_text(text, charset), unit_size(charset))
         return self
 
     def getPointerValue(self, offset: SupportsIndex = 0, /) -> Pointer | None:

@@ -6,9 +6,10 @@ import ctypes
 from types import SimpleNamespace
 from typing import Any
 
+from _cffi_backend import new_pointer_type
+
 from tfptr import core
-from tfptr.core import Finalizer, remember_function
-from tfptr.errors import ArgumentError, ArgumentTypeError, Error, NullPointerError
+from tfptr.errors import ArgumentError, Error
 from tfptr.runtime import address_of, as_integer, ffi, is_integer, lib, wrong_type
 
 _CTYPES_POINTERS = (ctypes.c_void_p, ctypes.c_char_p, ctypes._Pointer)
@@ -16,34 +17,42 @@ _C_POINTERS = (ffi.CData, *_CTYPES_POINTERS)
 _FROM_FFI_NEW = type(ffi.new("char *"))
 _CTYPES_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _PYTHON_API: int = ctypes._FUNCFLAG_PYTHONAPI  # type: ignore[attr-defined]
-_DEALLOCATOR_WITH_GIL = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 _DLPACK_FLAGS_OFFSET, _DLPACK_READ_ONLY = 24, 1  # in a DLManagedTensorVersioned
 
 LIBC_FREE: int = lib.tfp_py_libc_free()
 
 
 def is_c_pointer(value: object) -> bool:
-    return isinstance(value, _C_POINTERS)
+    return isinstance(value, _C_POINTERS) or bool(core.capsule_address(value))
+
+
+def pointer_type_of(value: object) -> Any:
+    """The cffi type of a Pointer, or of a cffi pointer or array as C is given it; else None."""
+    if isinstance(value, core.Pointer):
+        return core.layout_of(value).pointer_type
+    ctype = ffi.typeof(value) if isinstance(value, ffi.CData) else None
+    return new_pointer_type(ctype.item) if ctype and ctype.kind == "array" else ctype
 
 
 def c_extent(value: Any) -> tuple[int, int | None]:
-    """The address in an int or a cffi or ctypes pointer, and the size if the object knows it."""
+    """The address in an int, a capsule or a cffi or ctypes pointer, and its size if it knows it."""
     if isinstance(value, ffi.CData):
         kind = ffi.typeof(value).kind
         if kind in ("pointer", "array", "function"):
             is_sized = kind == "array" or type(value) is _FROM_FFI_NEW
             size = len(ffi.buffer(value)) if is_sized else None
             return int(ffi.cast("uintptr_t", value)), size
+        if kind in ("struct", "union"):
+            return address_of(ffi.addressof(value)), ffi.sizeof(value)
     elif isinstance(value, _CTYPES_POINTERS):
         return ctypes.c_void_p.from_buffer(value).value or 0, None
     elif isinstance(value, ctypes.Array):
         return ctypes.addressof(value), ctypes.sizeof(value)
     elif is_integer(value):
         return as_integer(value, "the address"), None
-    raise wrong_type("the address", "an integer, or a cffi or ctypes pointer", value)
+    elif address := core.capsule_address(value):
+        return address, None
+    raise wrong_type("the address", "an integer, a capsule, or a cffi or ctypes pointer", value)
 
 
 def is_python_owned(value: object) -> bool:
@@ -53,12 +62,19 @@ def is_python_owned(value: object) -> bool:
     )
 
 
+def cffi_function(value: Any) -> Any:
+    """The function pointer for a function of cffi, in either mode, or of a Library; else None."""
+    if isinstance(value, core.Function):
+        value = value.native
+    if isinstance(getattr(value, "__self__", None), type(lib)):
+        return ffi.addressof(value.__self__, value.__name__)
+    return value if isinstance(value, ffi.CData) and ffi.typeof(value).kind == "function" else None
+
+
 def c_function(value: Any) -> tuple[int, int | None] | None:
     """The address of a cffi or ctypes function, and the number of its parameters if it is known."""
-    if isinstance(getattr(value, "__self__", None), type(lib)):
-        value = ffi.addressof(value.__self__, value.__name__)
-    if isinstance(value, ffi.CData) and ffi.typeof(value).kind == "function":
-        return int(ffi.cast("uintptr_t", value)), len(ffi.typeof(value).args)
+    if (function := cffi_function(value)) is not None:
+        return int(ffi.cast("uintptr_t", function)), len(ffi.typeof(function).args)
     if isinstance(value, _CTYPES_FUNCTION):
         parameters = None if value.argtypes is None else len(value.argtypes)
         return ctypes.c_void_p.from_buffer(value).value or 0, parameters
@@ -97,9 +113,11 @@ def _unless_read_only(array: Any, source: Any) -> Any:
 
     try:
         capsule = source.__dlpack__(max_version=(1, 0))
-        tensor = _capsule_pointer(capsule, b"dltensor_versioned")
     except (TypeError, ValueError):  # the older protocol cannot say
         return array
+    if core.capsule_name(capsule) != b"dltensor_versioned":
+        return array
+    tensor = core.capsule_address(capsule)
     if ctypes.c_uint64.from_address(tensor + _DLPACK_FLAGS_OFFSET).value & _DLPACK_READ_ONLY:
         return array
     interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
@@ -118,29 +136,3 @@ def is_scalar(view: memoryview) -> bool:
 def buffer_address(view: memoryview) -> int:
     # The export ends at once: before 3.13, collecting an exported memoryview can crash Python.
     return address_of(ffi.from_buffer(view))
-
-
-def deallocation(deallocator: Any, address: int) -> tuple[int, Finalizer]:
-    """How to free `address`: a function that C may call, if there is one, and one for Python."""
-    native = c_function(deallocator)
-    if native is None:
-        if not callable(deallocator):
-            raise wrong_type("the deallocator", "a C function or a callable", deallocator)
-        return 0, Finalizer(deallocator, address)
-    function, parameters = native
-    if not function:
-        raise NullPointerError("the deallocator is a null function pointer")
-    check_deallocator_parameters(parameters)
-    if needs_gil(deallocator):
-        return 0, Finalizer(_DEALLOCATOR_WITH_GIL(function), address)
-    finalizer = Finalizer(lib.tfp_py_call_deallocator, function, address, 0)
-    if not core.keep_library(function):  # a callback, which lives only as long as its object
-        finalizer.kept = deallocator
-        return 0, finalizer
-    remember_function(deallocator, function)
-    return function, finalizer
-
-
-def check_deallocator_parameters(count: int | None) -> None:
-    if count not in (None, 1):
-        raise ArgumentTypeError(f"the deallocator must take one pointer, not {count} arguments")

@@ -8,6 +8,7 @@ from tfptr import core
 from tfptr.core import Layout, layout_of
 from tfptr.errors import ArgumentError, ArgumentTypeError, MismatchError, RangeError, ReadOnlyError
 from tfptr.pointers.arrays import ArrayPointer, check_assignment, reduce_by_value
+from tfptr.pointers.arrow import arrow_array
 from tfptr.pointers.foreign import buffer_of
 from tfptr.pointers.pointer import Pointer, point_at
 from tfptr.runtime import (
@@ -22,16 +23,20 @@ from tfptr.runtime import (
 )
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable, Iterator, Sequence
     from typing import SupportsIndex
 
-    from numpy.typing import NDArray
+    import numpy as np
+    from numpy.typing import DTypeLike, NDArray
     from typing_extensions import Buffer, Self
 
     Array = list[Any] | Buffer | NDArray[Any]
     Values = Iterable[Any] | Buffer
+    Sizes = SupportsIndex | Sequence[SupportsIndex] | None
 
 T = TypeVar("T")
+Scalar = TypeVar("Scalar", bound="np.generic")
+Other = TypeVar("Other", bound="np.generic")
 
 _CONSTRUCTORS = """
 
@@ -52,7 +57,7 @@ def number_layout(code: str, c_name: str, encoding: str | None = None) -> Layout
     return layout
 
 
-class NumberPointer(core.Numbers, ArrayPointer, Generic[T]):
+class NumberPointer(core.Numbers, ArrayPointer, Generic[T, Scalar]):
     """The overloads that `core.Numbers` leaves to it: those for many elements at once."""
 
     __slots__ = ()
@@ -85,6 +90,34 @@ class NumberPointer(core.Numbers, ArrayPointer, Generic[T]):
         @overload
         def __getitem__(self, key: slice, /) -> Self: ...
 
+        @overload  # type: ignore[no-overload-impl]
+        def numpy(
+            self,
+            shape: Sizes = None,
+            dtype: None = None,
+            *,
+            order: str = "C",
+            strides: Sizes = None,
+        ) -> NDArray[Scalar]: ...
+        @overload
+        def numpy(
+            self,
+            shape: Sizes = None,
+            dtype: type[Other] | np.dtype[Other] = ...,
+            *,
+            order: str = "C",
+            strides: Sizes = None,
+        ) -> NDArray[Other]: ...
+        @overload
+        def numpy(
+            self,
+            shape: Sizes = None,
+            dtype: DTypeLike = ...,
+            *,
+            order: str = "C",
+            strides: Sizes = None,
+        ) -> NDArray[Any]: ...
+
     def _construct(self, source: Any, more: tuple[Any, ...], allocator: Any) -> None:
         if isinstance(source, str):
             core.allocate_text(self, self._encode_text(source, *more), allocator)
@@ -113,11 +146,17 @@ class NumberPointer(core.Numbers, ArrayPointer, Generic[T]):
         return core.allocate(core.blank(cls), count, allocator, False)
 
     def __iter__(self) -> Iterator[T]:
+        if layout_of(self).code in ("e", "Zf", "Zd"):  # a memoryview cannot read these
+            return map(self.get, range(core.length_of(self)))
         return iter(self.asBuffer() if core.length_of(self) else ())  # type: ignore[arg-type]
 
     def tolist(self) -> list[T]:
         """The elements of position..limit."""
         return core.get_numbers(self, core.length_of(self))
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[Any, Any]:
+        """Position..limit as an Arrow array. Only bools are copied, since Arrow packs them."""
+        return arrow_array(self)
 
     def _get(self, array: Any, offset: Any, length: Any) -> Any:
         if is_integer(array) and offset is None and length is None:
@@ -173,7 +212,12 @@ class NumberPointer(core.Numbers, ArrayPointer, Generic[T]):
     def _encode(self, values: Any, offset: object = None, length: object = None) -> Any:
         """Some of `values` as the bytes of this pointer's elements, with no copy if they are."""
         layout = layout_of(self)
-        if type(values) is bytes and layout.code == "b" and offset is None and length is None:
+        if (
+            type(values) is bytes
+            and layout.code in ("b", "B")
+            and offset is None
+            and length is None
+        ):
             return values
         view = None if isinstance(values, (list, tuple)) else buffer_of(values)
         if view is None:
@@ -214,10 +258,10 @@ def _cast_array(array: NDArray[Any], layout: Layout) -> NDArray[Any]:
     """A contiguous array of the layout's type. Floats may round; no other value may change."""
     import numpy
 
-    is_float = layout.name.startswith("float")
-    if array.dtype.kind not in ("biuf" if is_float else "biu"):
+    kind = chr(layout.kind)
+    if array.dtype.kind not in {"f": "biuf", "c": "biufc"}.get(kind, "biu"):
         raise ArgumentTypeError(f"an array of {array.dtype} cannot be stored as {layout.name}")
-    if not is_float and array.size and not numpy.can_cast(array.dtype, layout.name):
+    if kind not in "fc" and array.size and not numpy.can_cast(array.dtype, layout.name):
         layout.pack([int(array.min()), int(array.max())])
     try:
         with numpy.errstate(over="raise"):

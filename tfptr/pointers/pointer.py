@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, overload
 
 from tfptr import core
 from tfptr.core import Call, Layout, as_pointer, as_pointer_class, layout_of
-from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError
-from tfptr.pointers import deallocators
+from tfptr.errors import ArgumentError, ArgumentTypeError, MismatchError, NullPointerError
+from tfptr.pointers import ctypes_types, deallocators
+from tfptr.pointers.destructors import deallocation
 from tfptr.pointers.foreign import (
     LIBC_FREE,
     buffer_address,
     buffer_of,
     c_extent,
-    check_deallocator_parameters,
-    deallocation,
     is_c_pointer,
     is_python_owned,
+    pointer_type_of,
 )
+from tfptr.pointers.shaping import arranged, as_dtype
 from tfptr.runtime import (
     MISSING,
     WORD_SIZE,
@@ -42,10 +42,16 @@ from tfptr.runtime import (
 if TYPE_CHECKING:
     from typing import SupportsIndex
 
-    from numpy.typing import NDArray
+    import numpy as np
+    from numpy.typing import DTypeLike, NDArray
     from typing_extensions import Self
 
+    from tfptr.pointers.numbers import NumberPointer, Scalar
+
 P = TypeVar("P", bound="Pointer")
+
+# By the name of its dtype, each class that `Pointer.of` gives.
+number_classes: dict[str, type[Pointer]] = {}
 
 
 def byte_layout(size: int = 1) -> Layout:
@@ -61,7 +67,7 @@ class Pointer(core.Pointer):
     Pointer()          null
     Pointer(p)         a cast: the same address and fields, and the same count
     Pointer(buffer)    the memory of an array, mmap, bytearray or DLPack tensor, with no copy
-    Pointer(cdata)     what a cffi or ctypes pointer points to, of unknown size
+    Pointer(cdata)     what a cffi or ctypes pointer or a PyCapsule points to, of unknown size
 
     Every access is checked against the true extent of the allocation.
     """
@@ -116,6 +122,20 @@ class Pointer(core.Pointer):
     def _offset_of(cls, name: str) -> int:
         return -1
 
+    @overload
+    @staticmethod
+    def of(dtype: type[Scalar] | np.dtype[Scalar], /) -> type[NumberPointer[Any, Scalar]]: ...
+    @overload
+    @staticmethod
+    def of(dtype: DTypeLike, /) -> type[NumberPointer[Any, Any]]: ...
+    @staticmethod
+    def of(dtype: Any, /) -> Any:
+        """The typed pointer class for a NumPy number type, such as `np.uint32` or "complex64"."""
+        found = as_dtype(dtype)
+        if found.name not in number_classes or not found.isnative:
+            raise MismatchError(f"no pointer class holds {found}, only {', '.join(number_classes)}")
+        return number_classes[found.name]
+
     # ---- Ownership ----
 
     @classmethod
@@ -130,10 +150,9 @@ class Pointer(core.Pointer):
             raise ArgumentError(f"cannot adopt {size} bytes of an object that has {known_size}")
         if deallocator is None:
             return core.borrow(cls, address, start, size, is_sized)
-        if isinstance(deallocator, Pointer) and callable(deallocator):
-            check_deallocator_parameters(deallocator._parameter_count())
-        function, finalizer = deallocation(deallocator, start)
-        if function == LIBC_FREE and is_python_owned(address):
+        types = [pointer_type_of(address), None if cls is Pointer else layout_of(cls).pointer_type]
+        function, finalizer = deallocation(deallocator, start, types)
+        if (function == LIBC_FREE and is_python_owned(address)) or core.is_owning_capsule(address):
             raise ArgumentError("this object frees its own memory; adopt it with no deallocator")
         if not isinstance(address, Pointer):
             return core.take_address(
@@ -144,10 +163,6 @@ class Pointer(core.Pointer):
         )
         core.notes_of(core.share_of(owner)).deallocator = function
         return owner
-
-    def _parameter_count(self) -> int | None:
-        """Of a pointer to a function."""
-        return None
 
     def disown(self) -> int:
         """Hands the memory over to C code, and returns its address.
@@ -195,7 +210,14 @@ class Pointer(core.Pointer):
     def _dtype(self) -> Any:
         import numpy
 
-        return numpy.dtype(layout_of(self).code or "B")
+        return numpy.dtype(layout_of(self).name or "B")
+
+    def _arrange(self, array: Any, shape: Any, dtype: Any, order: Any, strides: Any) -> Any:
+        return arranged(array, shape, dtype, order, strides)
+
+    def capsule(self, name: str | bytes | None = None) -> Any:
+        """A PyCapsule of the position's address, for an extension module. It pins the memory."""
+        return core.new_capsule(self, name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         import numpy
@@ -219,12 +241,15 @@ class Pointer(core.Pointer):
     @property
     def _as_parameter_(self) -> Any:
         """What ctypes passes for this pointer. It pins the memory during the call."""
-        view = core.view_at_position(self)
+        view = core.view_at_position(self, True)
         if view is None:
             return None
-        parameter = ctypes.cast(view.address, _ctypes_pointer(self._ctypes_names))
+        parameter = ctypes.cast(view.address, self._ctypes_type())
         vars(parameter)["tfptr_view"] = view
         return parameter
+
+    def _ctypes_type(self) -> Any:
+        return ctypes_types.for_numbers(self._ctypes_names) or ctypes_types.for_structs(None)
 
     # ---- Identity ----
 
@@ -437,12 +462,3 @@ def _adoptable(source: object) -> tuple[int, int | None]:
     if source is None or not (extent := c_extent(source))[0]:
         raise NullPointerError("cannot adopt a null pointer")
     return extent
-
-
-@cache
-def _ctypes_pointer(names: tuple[str, ...]) -> Any:
-    """A ctypes pointer type that passes for a pointer to any of these."""
-    if not names:
-        return ctypes.c_void_p
-    bases = tuple(ctypes.POINTER(getattr(ctypes, name)) for name in names)
-    return type(bases[0].__name__, bases, {"_type_": getattr(ctypes, names[0])})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from tfptr import core
 from tfptr.core import layout_of
-from tfptr.pointers import typed
+from tfptr.pointers import ctypes_types, typed
 from tfptr.pointers.arrays import ArrayPointer, staged
 from tfptr.pointers.byte_pointer import BytePointer
 from tfptr.pointers.foreign import buffer_of
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 P = TypeVar("P", bound=Pointer)
 
-_ROW_CLASSES: tuple[type[NumberPointer[Any]], ...] = (
+_ROW_CLASSES: tuple[type[NumberPointer[Any, Any]], ...] = (
     BytePointer,
     typed.ShortPointer,
     typed.IntPointer,
@@ -71,7 +71,6 @@ class PointerPointer(ArrayPointer, layout=_addresses()):
     """
 
     __slots__ = ()
-    _ctypes_names = ("c_void_p", "c_char_p")
 
     def _construct(self, source: Any, more: tuple[Any, ...], allocator: Any) -> None:
         if is_integer(source) and not more:
@@ -89,6 +88,9 @@ class PointerPointer(ArrayPointer, layout=_addresses()):
         core.copy(
             core.allocate(self, len(entries), allocator), 0, scratch, len(entries) * WORD_SIZE
         )
+
+    def _ctypes_type(self) -> Any:
+        return ctypes_types.for_pointers()
 
     def _get_at(self, offset: int) -> Pointer | None:
         return core.load(Pointer, self, offset)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tfptr import core
-from tfptr.pointers.numbers import NumberPointer, number_layout
+from tfptr.pointers.numbers import NumberPointer, Scalar, number_layout
 
 if TYPE_CHECKING:
+    import numpy as np  # noqa: F401
     from typing_extensions import Self
 
 
-class WideText(NumberPointer[int]):
+class WideText(NumberPointer[int, Scalar]):
     """Integers that can also be the code units of zero-terminated text."""
 
     __slots__ = ()
@@ -29,14 +30,14 @@ class WideText(NumberPointer[int]):
 # As in JavaCPP, a signed class also serves where ctypes has declared the unsigned type.
 
 
-class ShortPointer(NumberPointer[int], layout=number_layout("h", "short")):
+class ShortPointer(NumberPointer[int, "np.int16"], layout=number_layout("h", "short")):
     """A pointer to 16-bit signed integers."""
 
     __slots__ = ()
     _ctypes_names = ("c_short", "c_ushort")
 
 
-class IntPointer(WideText, layout=number_layout("i", "int", "utf-32-le")):
+class IntPointer(WideText["np.int32"], layout=number_layout("i", "int", "utf-32-le")):
     """A pointer to 32-bit signed integers. `IntPointer("text")` holds its code points."""
 
     __slots__ = ()
@@ -47,28 +48,28 @@ class IntPointer(WideText, layout=number_layout("i", "int", "utf-32-le")):
         return core.get_numbers(self, core.text_length(self))
 
 
-class LongPointer(NumberPointer[int], layout=number_layout("q", "int64_t")):
+class LongPointer(NumberPointer[int, "np.int64"], layout=number_layout("q", "int64_t")):
     """A pointer to 64-bit signed integers."""
 
     __slots__ = ()
     _ctypes_names = ("c_int64", "c_uint64")
 
 
-class CLongPointer(NumberPointer[int], layout=number_layout("l", "long")):
+class CLongPointer(NumberPointer[int, "np.long"], layout=number_layout("l", "long")):
     """A pointer to C's `long`."""
 
     __slots__ = ()
     _ctypes_names = ("c_long", "c_ulong")
 
 
-class SizeTPointer(NumberPointer[int], layout=number_layout("Q", "size_t")):
+class SizeTPointer(NumberPointer[int, "np.uint64"], layout=number_layout("Q", "size_t")):
     """A pointer to C's `size_t`."""
 
     __slots__ = ()
     _ctypes_names = ("c_size_t",)
 
 
-class CharPointer(WideText, layout=number_layout("H", "unsigned short", "utf-16-le")):
+class CharPointer(WideText["np.uint16"], layout=number_layout("H", "unsigned short", "utf-16-le")):
     """A pointer to UTF-16 code units, read as integers. `CharPointer("text")` holds a text."""
 
     __slots__ = ()
@@ -79,21 +80,21 @@ class CharPointer(WideText, layout=number_layout("H", "unsigned short", "utf-16-
         return core.get_numbers(self, core.text_length(self))
 
 
-class BoolPointer(NumberPointer[bool], layout=number_layout("?", "_Bool")):
+class BoolPointer(NumberPointer[bool, "np.bool"], layout=number_layout("?", "_Bool")):
     """A pointer to C's `bool`."""
 
     __slots__ = ()
     _ctypes_names = ("c_bool",)
 
 
-class FloatPointer(NumberPointer[float], layout=number_layout("f", "float")):
+class FloatPointer(NumberPointer[float, "np.float32"], layout=number_layout("f", "float")):
     """A pointer to 32-bit floats."""
 
     __slots__ = ()
     _ctypes_names = ("c_float",)
 
 
-class DoublePointer(NumberPointer[float], layout=number_layout("d", "double")):
+class DoublePointer(NumberPointer[float, "np.float64"], layout=number_layout("d", "double")):
     """A pointer to 64-bit floats."""
 
     __slots__ = ()

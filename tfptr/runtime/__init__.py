@@ -17,6 +17,7 @@ from tfptr.runtime.arguments import (
     is_integer,
     is_iterable,
     native_allocator,
+    unit_size,
     wrong_type,
 )
 from tfptr.runtime.limits import MAX_SIZE, reclaim, refusal
@@ -58,6 +59,7 @@ __all__ = [
     "set_background",
     "stats",
     "trim",
+    "unit_size",
     "without_gil",
     "wrong_type",
 ]

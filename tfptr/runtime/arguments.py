@@ -113,6 +113,12 @@ def as_charset(charset: object) -> str:
         raise ArgumentError(f"unknown charset {charset!r}") from None
 
 
+def unit_size(charset: object) -> int:
+    """The bytes in one unit of an encoding, and so in its terminator."""
+    name = as_charset(charset)
+    return 2 if name.startswith("utf-16") else 4 if name.startswith("utf-32") else 1
+
+
 def encode_text(text: object, charset: object = MISSING) -> bytes:
     if not isinstance(text, str):
         raise wrong_type("the text", "a str", text)

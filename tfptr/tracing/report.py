@@ -44,6 +44,8 @@ def _pins(allocations: list[Allocation]) -> dict[int, set[str]]:
                 pins[id(each)].add(DISOWNED[each.fate])
             holder = traced.get(id(each))
             where = f"the {holder.kind} from line {holder.line}" if holder else "a field"
+            if holder and type(each.parent) is core.Memory and id(each.parent) in traced:
+                pins[id(each.parent)].add("a handle that depends on it")
             for target in core.held_by(each):
                 if target is not each.parent and (holder or id(target) not in pins):
                     pins[id(target)].discard("a pointer stored in a field")

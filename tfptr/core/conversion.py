@@ -1,0 +1,219 @@
+"""`Conversion`: how the values of one C type cross between Python and C."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cython
+
+from tfptr.core.access import load, store
+from tfptr.core.adoption import borrowed_memory
+from tfptr.core.c_api import (
+    Dynamic,
+    PyBytes_AS_STRING,
+    PyBytes_FromStringAndSize,
+    PyObject_CheckBuffer,
+    i64,
+    memcpy,
+)
+from tfptr.core.callbacks import code_of
+from tfptr.core.handle import empty_error
+from tfptr.core.layout import Layout, number_bits
+from tfptr.core.memory import Memory, new_memory
+from tfptr.core.pointer import Pointer, wrap
+from tfptr.core.share import FIXED, Share, foreign_share, memory_in, new_share
+from tfptr.core.state import bounds_error, memory_at_position, new_pointer, pointer_to, share_in
+from tfptr.core.user_data import is_token, user_object
+from tfptr.errors import ArgumentError, ArgumentTypeError
+from tfptr.runtime import MISSING, encode_text
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# How a class of pointers suits a parameter.
+AS_MEMORY = cython.declare(cython.int, 0)
+AS_HANDLE = cython.declare(cython.int, 1)
+AS_FUNCTION = cython.declare(cython.int, 2)
+AS_RECEIVER = cython.declare(cython.int, 3)  # an empty handle, for `T **`
+AS_POINTERS = cython.declare(cython.int, 4)  # where C may leave a pointer
+
+
+class Verdict:
+    MEMORY, HANDLE, FUNCTION = AS_MEMORY, AS_HANDLE, AS_FUNCTION
+    RECEIVER, POINTERS = AS_RECEIVER, AS_POINTERS
+
+
+@cython.cclass
+class Conversion:
+    """The usual cases. A subclass supplies the rest, and sets these fields once."""
+
+    is_pointer = cython.declare(cython.bint, visibility="public")
+    is_function = cython.declare(cython.bint, visibility="public")
+    is_record = cython.declare(cython.bint, visibility="public")  # a struct or union, by value
+    holds_pointers = cython.declare(cython.bint, visibility="public")  # it is a `T **`
+    number = cython.declare(Layout, visibility="public")  # if cffi takes it as an int or a float
+    takes_bytes = cython.declare(cython.bint, visibility="public")
+    takes_text = cython.declare(cython.bint, visibility="public")  # as UTF-8
+    array_class = cython.declare(Dynamic, visibility="public")  # wraps a buffer for it
+    least_size = cython.declare(i64, visibility="public")  # of the struct that it points to
+    classes = cython.declare(list[Any], visibility="public")  # C's values are of the first
+    verdicts: dict[Any, Any]  # by class
+
+    def __cinit__(self) -> None:
+        self.verdicts = {}
+
+    def _judge(self, cls: Any) -> Any:
+        """A Verdict on a class of pointers. Raises if it is of the wrong type."""
+        raise NotImplementedError
+
+    def _to_pointer(self, value: Any) -> Any:
+        raise NotImplementedError
+
+    def _to_value(self, value: Any) -> Any:
+        raise NotImplementedError
+
+    def _from_value(self, value: Any) -> Any:
+        """For a struct by value, and for the address of a function."""
+        raise NotImplementedError
+
+
+@cython.cfunc
+def text_bytes(text: str) -> bytes:
+    """A copy that C may write to."""
+    try:
+        data: bytes = text.encode()
+    except UnicodeError:
+        data = encode_text(text)  # raises the same, as an error of ours
+    if b"\0" in data:
+        raise ArgumentError("C would end this text at its null character; pass bytes to keep that")
+    if len(data) > 1:
+        return data
+    unshared: bytes = PyBytes_FromStringAndSize(cython.NULL, 1)  # Python shares shorter ones
+    memcpy(PyBytes_AS_STRING(unshared), PyBytes_AS_STRING(data), 1)
+    return unshared
+
+
+@cython.cfunc
+def as_target(conversion: Conversion, value: Any) -> Pointer | None:
+    """A pointer for any value that the type takes. It is in no scope, and is yet to be judged."""
+    if value is None:
+        return None
+    if isinstance(value, Pointer):
+        return value
+    is_text: cython.bint = type(value) is str and conversion.takes_text
+    if is_text or (type(value) is bytes and conversion.takes_bytes):
+        data: bytes = text_bytes(value) if is_text else value
+        start: i64 = cython.cast(i64, PyBytes_AS_STRING(data))
+        share = new_share(FIXED, new_memory(None, data), start, start + len(data) + 1)
+        share.is_readonly = not is_text
+        return cython.cast(Pointer, pointer_to(conversion.array_class, share, start, 0))
+    if (
+        conversion.array_class is not None
+        and type(value) is not bytes
+        and PyObject_CheckBuffer(value)
+    ):
+        pointer = new_pointer(conversion.array_class)
+        if wrap(pointer, value, 1):
+            return pointer
+    converted: Pointer = conversion._to_pointer(value)
+    return converted
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(-1, check=False)
+def verdict_on(conversion: Conversion, pointer: Pointer) -> cython.int:
+    found = conversion.verdicts.get(type(pointer))
+    if found is None:
+        found = conversion.verdicts.setdefault(type(pointer), conversion._judge(type(pointer)))
+    return cython.cast(cython.int, found)
+
+
+@cython.cfunc
+@cython.inline
+def pin_for_c(
+    conversion: Conversion,
+    pointer: Pointer,
+    share: Share,
+    verdict: cython.int,
+    address: cython.pointer[i64],
+) -> Memory | None:
+    """Finds the address to give to C, which is valid while the caller keeps the result."""
+    address[0] = pointer._address
+    if verdict == AS_RECEIVER:
+        raise ArgumentTypeError(f"a {type(pointer).__name__} can be filled only by a call")
+    if not address[0]:
+        if verdict == AS_HANDLE:
+            raise empty_error(pointer)
+        return None
+    if not share.is_sized and not pointer._position and (memory := memory_in(share)) is not None:
+        if verdict != AS_FUNCTION:
+            return memory  # C's own value, which need not be an address
+    memory = memory_at_position(pointer, share, address)
+    if verdict == AS_FUNCTION:
+        code_of(pointer)
+    elif share.is_sized and 0 < share.end - address[0] < conversion.least_size:
+        raise bounds_error(pointer, share, address[0], conversion.least_size)
+    return memory
+
+
+def checked_target(conversion: Conversion, value: Any) -> Any:
+    """A pointer, or None, that may be stored as this type."""
+    return target_to_store(conversion, value)
+
+
+@cython.cfunc
+def target_to_store(conversion: Conversion, value: Any) -> Pointer | None:
+    address: i64 = 0
+    target = as_target(conversion, value)
+    if target is not None:
+        pin_for_c(
+            conversion,
+            target,
+            share_in(target),
+            verdict_on(conversion, target),
+            cython.address(address),
+        )
+    return target
+
+
+@cython.cfunc
+@cython.inline
+def value_for_c(conversion: Conversion, value: Any) -> Any:
+    """For a type that is not a pointer."""
+    if conversion.number is not None and isinstance(value, (int, float)):
+        number_bits(conversion.number, value)
+        return value
+    return conversion._to_value(value)
+
+
+@cython.cfunc
+def pointer_from_c(conversion: Conversion, address: i64) -> Any:
+    """C's word that something is a pointer to a struct vouches for one struct."""
+    if not address:
+        return None
+    if conversion.is_function:
+        return conversion._from_value(address)
+    if is_token(address):
+        return user_object(address)
+    size: i64 = conversion.least_size if 0 < address < 1 << 57 else 0
+    share = foreign_share(borrowed_memory(None), address, size)
+    return pointer_to(conversion.classes[0], share, address, size != 0)
+
+
+def pointer_accessor(kind: Any, conversion: Conversion, offset: Any) -> Callable[..., Any]:
+    """A method that reads the pointer at `offset` as a `kind()`, or writes it."""
+
+    def access(self: Pointer, value: Any = MISSING, /) -> Any:
+        if value is MISSING:
+            return load_field(kind(), self, offset)
+        store(self, offset, target_to_store(conversion, value), Pointer)
+        return self
+
+    return access
+
+
+@cython.ccall
+def load_field(cls: Any, pointer: Pointer, offset: Any) -> Any:
+    found: Pointer | None = load(cls, pointer, offset)
+    return user_object(found._address) if found is not None and is_token(found._address) else found

@@ -1,0 +1,61 @@
+"""The options of `Pointer.numpy`: another dtype, shape, order or strides over the same bytes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfptr.errors import ArgumentError, ArgumentTypeError, BoundsError, MismatchError
+from tfptr.runtime import as_count, as_list, is_integer
+
+
+def as_dtype(dtype: Any) -> Any:
+    import numpy
+
+    if dtype is None:  # which NumPy would take for float64
+        raise ArgumentTypeError("the dtype is None")
+    try:
+        return numpy.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError) as error:
+        raise ArgumentTypeError(f"{dtype!r} is not a dtype: {error}") from None
+
+
+def arranged(array: Any, shape: Any, dtype: Any, order: Any, strides: Any) -> Any:
+    """`array` has one dimension, and all the bytes that may be shown."""
+    if not isinstance(order, str) or order.upper() not in ("C", "F"):
+        raise ArgumentError(f"order must be 'C' or 'F', not {order!r}")
+    dtype = array.dtype if dtype is None else as_dtype(dtype)
+    if dtype.hasobject or not dtype.itemsize:
+        raise MismatchError(f"native memory cannot be read as {dtype}")
+    if strides is not None:
+        return _strided(array, _sizes(shape, "the shape"), dtype, _sizes(strides, "the strides"))
+    if dtype is not array.dtype:
+        if array.nbytes % dtype.itemsize:
+            raise ArgumentError(f"{array.nbytes} bytes are not a whole number of {dtype} elements")
+        array = _strided(array, [array.nbytes // dtype.itemsize], dtype, [dtype.itemsize])
+    try:
+        return array if shape is None else array.reshape(shape, order=order.upper())
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(f"cannot view {array.size} elements as {shape!r}: {error}") from None
+
+
+def _sizes(values: Any, what: str) -> list[int]:
+    return [
+        as_count(each, what) for each in ([values] if is_integer(values) else as_list(values, what))
+    ]
+
+
+def _strided(array: Any, shape: list[int], dtype: Any, strides: list[int]) -> Any:
+    import numpy
+
+    if len(shape) != len(strides):
+        raise ArgumentError(
+            f"the shape has {len(shape)} sizes, but there are {len(strides)} strides"
+        )
+    # NumPy's own check can overflow, and believes anything of an empty buffer.
+    end = dtype.itemsize + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+    if all(shape) and end > array.nbytes:
+        raise BoundsError(f"that array needs {end} bytes, but position..limit has {array.nbytes}")
+    try:
+        return numpy.ndarray(shape, dtype, array.base, 0, strides)
+    except (ValueError, OverflowError) as error:
+        raise ArgumentError(f"cannot view the memory as {shape}: {error}") from None
