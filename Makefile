@@ -95,7 +95,7 @@ lint: $(VENV)/.dev
 	mkdir -p build
 	(echo '#include "tfptr.c"'; cd csrc; printf '#include "%s"\n' binding/*.c) | \
 	    $(CC) $(C_WARNINGS) -O2 -Icsrc -xc -c -o build/lint.o -
-	$(CC) $(C_WARNINGS) -Wno-pedantic -Wno-unused-function -O2 -xc -c -o build/lint.o tfptr/core/c_api.h \
+	$(CC) $(C_WARNINGS) -Wno-pedantic -Wno-unused-function -O2 -xc -c -o build/lint.o tfptr/core/c_api.h -Icsrc \
 	    -isystem "$$($(PY) -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
 format: $(VENV)/.dev

@@ -27,8 +27,8 @@ NATIVE = "tfptr._native"
 # The core's files become one module, so that their calls to each other are C calls. They run in
 # this order.
 CORE_FILES = """interrupts memory share table holders links layout views numpy_api state pointer
-    access allocation adoption heap numbers blocks scope arena vector capsules handle user_data
-    conversion callbacks calls inbox cycles exit""".split()
+    access allocation adoption heap numbers pointers blocks scope arena vector capsules handle
+    user_data conversion callbacks calls inbox cycles exit""".split()
 COMPILED = {
     "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
     "tfptr.framework.buffer_data": ["tfptr/framework/buffer_data.py"],
@@ -55,6 +55,9 @@ DIRECTIVES = {
 # ffi.addressof, which does.
 PREAMBLE = """
 static inline uint64_t general_to_u64(PyObject *number) { return _cffi_to_c_u64(number); }
+
+void tfp_py_errno_restore(void) { _cffi_restore_errno(); }
+void tfp_py_errno_save(void) { _cffi_save_errno(); }
 
 #undef Py_BEGIN_ALLOW_THREADS
 #undef Py_END_ALLOW_THREADS

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator
 from ctypes.util import find_library
 from io import BufferedIOBase
-from typing import Any
 
 from cffi import FFI
 
@@ -48,7 +47,7 @@ class Archive(tfptr.Handle, ctype=ffi.typeof("struct archive *"), free=lib.archi
         super().__init__(lib.archive_read_new())
         block = tfptr.BytePointer(BLOCK)
 
-        def read(archive: tfptr.Handle, data: None, buffer: Any) -> int:
+        def read(archive: tfptr.Handle, data: None, buffer: tfptr.PointerPointer) -> int:
             buffer.capacity(1).put(block)
             return file.readinto(block)
 

@@ -48,9 +48,6 @@ sqlite = tfptr.Library(ffi, ffi.dlopen(find_library("sqlite3") or "sqlite3"))
 ROW, DONE, UTF8, INTEGER, BLOB, NULL, TRANSIENT = 100, 101, 1, 1, 4, 5, -1
 
 
-class Value(tfptr.Handle, ctype=ffi.typeof("sqlite3_value *")): ...
-
-
 class Function(tfptr.FunctionPointer, ctype=ffi.typeof("sqlite3_function")): ...
 
 
@@ -66,11 +63,8 @@ class Database(tfptr.Handle, ctype=ffi.typeof("sqlite3 *"), free=sqlite.sqlite3_
     def define(self, name: str, function: Callable[..., int]) -> None:
         """Adds an SQL function of integers. What it raises comes out of the query."""
 
-        def call(context: tfptr.Handle, count: int, values: Any) -> None:
-            numbers = [
-                sqlite.sqlite3_value_int64(values.get(Value, i))
-                for i in range(values.capacity(count).limit())
-            ]
+        def call(context: tfptr.Handle, count: int, values: tfptr.PointerPointer) -> None:
+            numbers = map(sqlite.sqlite3_value_int64, values.capacity(count))
             sqlite.sqlite3_result_int64(context, function(*numbers))
 
         kept = self.keep(Function(call))

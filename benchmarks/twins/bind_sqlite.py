@@ -46,7 +46,7 @@ class Database:
 
         def call(context: Any, count: int, values: Any) -> None:
             if not failures:
-                numbers = [sqlite.sqlite3_value_int64(values[i]) for i in range(count)]
+                numbers = map(sqlite.sqlite3_value_int64, values[0:count])
                 sqlite.sqlite3_result_int64(context, function(*numbers))
 
         kept = ffi.callback("sqlite3_function", call, onerror=lambda _, e, __: failures.append(e))

@@ -23,6 +23,10 @@ void tfp_py_untrack(intptr_t key);
 void *tfp_py_gil_drop(bool wanted);
 void tfp_py_gil_take(void *dropped);
 
+/* Sets errno from this thread's `ffi.errno`, and the reverse. They need no GIL. */
+void tfp_py_errno_restore(void);
+void tfp_py_errno_save(void);
+
 /* Whether the interpreter knows this thread. It needs no GIL. */
 bool tfp_py_is_python_thread(void);
 

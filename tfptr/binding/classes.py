@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cache
 from types import new_class
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfptr.binding.c_types import is_opaque, is_record, pointer_class_for
-
-if TYPE_CHECKING:
-    from tfptr.pointers import Pointer
+from tfptr.pointers import Pointer, PointerPointer, pointers_layout
 
 # Struct, Handle and FunctionPointer, by name. Each needs this module, and so enters itself.
 bases: dict[str, type[Pointer]] = {}
@@ -35,5 +34,18 @@ def classes_for(ctype: Any) -> list[type[Pointer]]:
             base, name = "FunctionPointer", "Function"
         else:
             base, name = "Handle" if is_opaque(target) else "Struct", target.cname.split()[-1]
-        new_class(name, (bases[base],), {"ctype": ctype})
+        new_class(name, (bases[base],), {"ctype": ctype}, _without_attributes)
     return _declared[ctype]
+
+
+@cache
+def shown_classes(ctype: Any) -> list[type[Pointer]]:
+    """As `classes_for`, but the elements of a `T **` are of their own class too."""
+    if ctype.kind != "pointer" or ctype.item.kind != "pointer":
+        return classes_for(ctype)
+    layout = pointers_layout(shown_classes(ctype.item))
+    return [new_class("PointerPointer", (PointerPointer,), {"layout": layout}, _without_attributes)]
+
+
+def _without_attributes(namespace: dict[str, Any]) -> None:
+    namespace.update(__slots__=(), __module__="tfptr")

@@ -19,12 +19,12 @@ from tfptr.binding.c_types import (
     pointer_class_for,
     signatures_agree,
 )
-from tfptr.binding.classes import classes_for
+from tfptr.binding.classes import classes_for, shown_classes
 from tfptr.binding.opaque import Opaque, UserData, unowned_object
 from tfptr.core import Verdict, layout_of
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, RangeError
 from tfptr.pointers import Pointer, PointerPointer, buffer_of, is_c_pointer, is_scalar, point_at
-from tfptr.runtime import WORD_SIZE, as_integer, ffi, is_integer
+from tfptr.runtime import WORD_SIZE, as_integer, ffi, is_integer, lib
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -53,7 +53,7 @@ class ValueConversion(core.Conversion):
         self.ctype, self.layout, self.is_record = ctype, number_layout_for(ctype), is_record(ctype)
         self.is_character = ctype.cname in ("char", *WIDE_CHARACTERS)
         if self.layout and not self.is_character and "complex" not in self.layout.name:
-            self.number = self.layout
+            self.number, self.is_integer = self.layout, "float" not in self.layout.name
 
     def _to_value(self, value: Any) -> Any:
         with cffi_errors():
@@ -275,7 +275,7 @@ def conversion_from_c(ctype: Any, cls: type[Pointer] | None = None) -> core.Conv
     """For a result, or a callback's argument. `cls` takes the place of the declared class."""
     conversion = conversion_for(ctype, "function")
     if conversion.is_pointer or conversion.is_record:
-        conversion.classes = classes_for(ctype) if cls is None else [cls]
+        conversion.classes = shown_classes(ctype) if cls is None else [cls]
     if cls is not None:
         conversion.least_size = layout_of(cls).size if getattr(cls, "_ctype", None) else 0
     return conversion
@@ -287,14 +287,18 @@ def is_user_data(types: Sequence[Any], index: int) -> bool:
     return types[index] is VOID_POINTER and any(each.kind == "function" for each in beside)
 
 
-def call_signature(ctype: Any, rules: Rules) -> tuple[Any, Any, Any]:
+def call_signature(ctype: Any, rules: Rules) -> tuple[Any, ...]:
     """As `core.Function` wants it."""
     parameters = tuple(
         conversion_for(each, rules, is_user_data(ctype.args, index))
         for index, each in enumerate(ctype.args)
     )
-    return (
-        parameters,
-        _extra_conversion if ctype.ellipsis else None,
-        conversion_from_c(ctype.result),
+    result = conversion_from_c(ctype.result)
+    takes_words = (
+        all(each.is_pointer or each.is_integer for each in parameters)
+        and (result.is_pointer or result.is_integer or ctype.result.kind == "void")
+        and len(parameters) <= lib.TFP_PY_MAX_WORDS
+        and all(ffi.sizeof(each) == WORD_SIZE for each in ctype.args[lib.TFP_PY_REGISTER_WORDS :])
+        and not ctype.ellipsis
     )
+    return parameters, _extra_conversion if ctype.ellipsis else None, result, takes_words

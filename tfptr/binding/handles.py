@@ -74,11 +74,7 @@ class Handle(core.Handle, Opaque, layout=BASE_LAYOUT):
         if ctype is not None and is_record(layout.pointer_type.item):
             classes.declare(layout.pointer_type, cls)
 
-    def _checked(self, source: Any) -> Pointer:
-        """As a Pointer, if it is of this type."""
-        if isinstance(source, Pointer):
-            self._conversion._judge(type(source))
-            return source
+    def _as_pointer(self, source: Any) -> Pointer:
         if source is not None and not is_c_pointer(source):
             raise wrong_type(f"{type(self).__name__}'s argument", "a pointer from C", source)
         if source is None or not (address := c_extent(source)[0]):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tfptr.core.numbers import *
     from tfptr.core.numpy_api import *
     from tfptr.core.pointer import *
+    from tfptr.core.pointers import *
     from tfptr.core.scope import *
     from tfptr.core.share import *
     from tfptr.core.state import *
@@ -57,6 +58,7 @@ __all__ = [
     "Numbers",
     "Pointer",
     "PointerScope",
+    "Pointers",
     "RawBlocks",
     "Resource",
     "Share",

@@ -184,5 +184,6 @@ static inline int export_as(PyObject *exporter, Py_buffer *buffer, int flags) {
     return PyObject_GetBuffer(exporter, buffer, flags);
 }
 
+#include "binding/calls.h"
 #include "classes.h"
 #include "numpy_api.h"

@@ -13,7 +13,7 @@ from cpython.type cimport PyType_IsSubtype
 from cpython.unicode cimport PyUnicode_Decode
 from libc.math cimport isinf
 from libc.stdint cimport int64_t as i64, uint64_t as u64
-from libc.string cimport memchr, memcmp, memcpy, memmove, memset
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strchr
 
 ctypedef object Dynamic
 ctypedef PyObject *Borrowed
@@ -60,6 +60,13 @@ cdef extern from "c_api.h":
     void copy_buffer(object view, Py_buffer *)
     void release_buffer(object exporter, Py_buffer *)
     int export_as(object exporter, Py_buffer *, int flags) except -1
+
+    const i64 MAX_ARGUMENTS "TFP_PY_MAX_ARGUMENTS"
+    ctypedef struct CallFrame "tfp_py_call_frame":
+        i64 function, count, result
+        i64 words[1]
+    PyObject **items_of "PySequence_Fast_ITEMS"(object)
+    void use_vectorcall(object, PyObject **field, object (*)(object, PyObject **, size_t, PyObject *))
 
     object new_instance(object cls)
     void tune_class(object cls, object base, object layout, object (*)(object, PyObject **, size_t, PyObject *))

@@ -23,6 +23,7 @@ Dynamic: TypeAlias = Any
 Flag: TypeAlias = bool
 Borrowed: TypeAlias = Any
 Bytes: TypeAlias = Any
+CallFrame: TypeAlias = Any
 
 def plus(first: int, second: int) -> int: ...
 def times(first: int, second: int) -> int: ...
@@ -38,6 +39,7 @@ def new_array(*arguments: object) -> NDArray[Any]: ...
 
 FREE_THREADED: Any
 HUGE: Any
+MAX_ARGUMENTS: Any
 PyBUF_ANY_CONTIGUOUS: Any
 PyBUF_FORMAT: Any
 PyBUF_ND: Any
@@ -72,6 +74,7 @@ export_as: Any
 generator_of: Any
 is_plain: Any
 isinf: Any
+items_of: Any
 memchr: Any
 memcpy: Any
 memmove: Any
@@ -87,9 +90,11 @@ resume_collector: Any
 set_item: Any
 set_numpy_handler: Any
 store_bits: Any
+strchr: Any
 swap_call_state: Any
 take_buffer: Any
 thread_serial: Any
 track: Any
 tune_class: Any
 untrack: Any
+use_vectorcall: Any

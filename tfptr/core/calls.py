@@ -8,15 +8,23 @@ import cython
 
 from tfptr.core.adoption import c_address, pin_of
 from tfptr.core.c_api import (
+    MAX_ARGUMENTS,
+    Borrowed,
+    CallFrame,
     Done,
     Dynamic,
+    PyBytes_AS_STRING,
+    PyType_IsSubtype,
+    PyVectorcall_NARGS,
     address_bits,
     call_one,
     i64,
+    items_of,
     load_bits,
     new_tuple,
     set_item,
     swap_call_state,
+    use_vectorcall,
 )
 from tfptr.core.callbacks import Watch, begin_watch, end_watch
 from tfptr.core.conversion import (
@@ -35,6 +43,7 @@ from tfptr.core.conversion import (
 from tfptr.core.handle import Destructor, Handle, c_pointer, own_handle
 from tfptr.core.holders import CData
 from tfptr.core.interrupts import raise_first
+from tfptr.core.layout import number_bits, read_number
 from tfptr.core.links import store_link
 from tfptr.core.memory import Memory
 from tfptr.core.pointer import Pointer
@@ -43,7 +52,7 @@ from tfptr.core.state import pointer_to, share_in
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, RangeError
 from tfptr.runtime import ffi, lib
 
-NULL_POINTER = cython.declare(Dynamic, ffi.NULL)
+c_call = cython.declare(Dynamic, lib.tfp_py_call)
 
 
 @cython.final
@@ -71,6 +80,7 @@ class Argument:
 class Function:
     """`native` is cffi's function. `extra` converts what a variadic one is given besides."""
 
+    vectorcall: Borrowed
     native = cython.declare(Dynamic, visibility="readonly")
     name = cython.declare(Dynamic, visibility="readonly")
     address: i64
@@ -78,94 +88,158 @@ class Function:
     extra: Any
     result: Conversion
     check: Any
+    takes_words: cython.bint  # see csrc/binding/calls.h
     may_free: cython.bint
     is_free: cython.bint
     points_back: cython.bint  # it may give a pointer into one of its arguments
 
     def __init__(self, native: Any, address: i64, name: Any, signature: Any, check: Any) -> None:
         self.native, self.address, self.name, self.check = native, address, name, check
-        self.parameters, self.extra, self.result = signature
+        self.parameters, self.extra, self.result, self.takes_words = signature
         self.may_free, self.is_free = len(self.parameters) == 1, name == "free"
         self.points_back = self.result.is_pointer
         for conversion in self.parameters:
             self.points_back |= cython.cast(Conversion, conversion).holds_pointers
+        use_vectorcall(self, cython.address(self.vectorcall), call_function)
 
     def __repr__(self) -> str:
         return f"<C function {self.name}: {ffi.typeof(self.native).cname}>"
 
     def __call__(self, *arguments: Any) -> Any:
-        count: i64 = len(arguments)
-        declared: i64 = len(self.parameters)
-        if count != declared and (count < declared or self.extra is None):
-            least = "" if self.extra is None else "at least "
-            raise ArgumentTypeError(f"{self.name} takes {least}{declared} arguments, not {count}")
-        values: tuple[Any, ...] = new_tuple(count)
-        pins: list[Any] = []
-        index: i64 = 0
-        try:
-            for index in range(count):
-                value = arguments[index]
-                conversion: Conversion = (
-                    cython.cast(Conversion, self.parameters[index])
-                    if index < declared
-                    else self.extra(value)
-                )
-                if conversion.is_pointer:
-                    set_item(values, index, pointer_for_c(self, conversion, value, pins))
-                    continue
-                set_item(values, index, value_for_c(conversion, value))
-                if conversion.is_record and isinstance(value, Pointer):
-                    pins.append(pin_of(value))  # for the pointers that are stored in it
-        except Error as error:
-            raise type(error)(f"argument {index + 1} of {self.name}: {error}") from None
-        outer = swap_call_state(True)
-        try:
-            result = self.native(*values)
-        except (TypeError, OverflowError) as error:  # cffi checks its own objects
-            kind = RangeError if isinstance(error, OverflowError) else ArgumentTypeError
-            raise kind(f"{self.name}: {error}") from None
-        finally:
-            state = swap_call_state(outer)
-        result = finish_call(self, result, pins, state)
-        return result if self.check is None else self.check(result, self.name)
+        return call_function(self, items_of(arguments), len(arguments), cython.NULL)
+
+
+@cython.cfunc
+def call_function(
+    callee: Any, arguments: cython.pointer[Borrowed], flagged_count: cython.size_t, names: Borrowed
+) -> Any:
+    function: Function = cython.cast(Function, callee)
+    count: i64 = PyVectorcall_NARGS(flagged_count)
+    declared: i64 = len(function.parameters)
+    if count != declared or names != cython.NULL or count > MAX_ARGUMENTS:
+        check_count(function, count, names != cython.NULL)
+    frame: CallFrame = cython.declare(CallFrame)
+    objects: list[Any] | None = None  # the arguments that only cffi can pass, by index
+    first_pin: Dynamic = None  # most calls need no list
+    pins: list[Any] | None = None
+    conversion: Conversion
+    index: i64 = 0
+    try:
+        for index in range(count):
+            value = cython.cast(object, arguments[index])
+            if index < declared:
+                conversion = cython.cast(Conversion, function.parameters[index])
+            else:
+                conversion = function.extra(value)
+            pin: Dynamic = None
+            if conversion.is_integer:
+                if type(value) is not int:
+                    value = value_for_c(conversion, value)
+                frame.words[index] = number_bits(conversion.number, value)
+            elif conversion.is_pointer and (
+                isinstance(value, Pointer) or not PyType_IsSubtype(type(value), CData)
+            ):
+                pin = find_address(function, conversion, value, cython.address(frame.words[index]))
+            else:
+                objects = objects or [None] * count
+                objects[index] = value if conversion.is_pointer else value_for_c(conversion, value)
+                if isinstance(value, Pointer):
+                    pin = pin_of(value)  # for the pointers that are stored in a struct
+            if first_pin is None and type(pin) is not Argument:
+                first_pin = pin
+            elif pins is not None:
+                pins.append(pin)
+            elif pin is not None:
+                pins = [pin]
+    except Error as error:
+        raise type(error)(f"argument {index + 1} of {function.name}: {error}") from None
+    is_direct: cython.bint = function.takes_words and objects is None
+    frame.function, frame.count, frame.result = function.address, count, 0
+    outer = swap_call_state(True)
+    try:
+        if is_direct:
+            result = call_one(c_call, cython.cast(i64, cython.address(frame)))
+        else:
+            result = call_through_cffi(function, cython.address(frame), objects)
+    finally:
+        state = swap_call_state(outer)
+    if pins is not None or state is not True:
+        finish_arguments(pins or [], state)
+    conversion = function.result
+    if conversion.is_pointer:
+        address: i64 = frame.result if is_direct else address_bits(call_one(c_address, result))
+        result = pointer_from_call(conversion, address, pins)
+    elif conversion.is_record:
+        result = conversion._from_value(result)
+    elif is_direct and conversion.is_integer:
+        result = read_number(conversion.number, cython.cast(i64, cython.address(frame.result)))
+    return result if function.check is None else function.check(result, function.name)
+
+
+@cython.cfunc
+def check_count(function: Function, count: i64, has_keywords: cython.bint) -> Done:
+    name, declared = function.name, len(function.parameters)
+    if has_keywords:
+        raise ArgumentTypeError(f"{name} takes no keywords")
+    if count > MAX_ARGUMENTS:
+        raise ArgumentError(f"a call can have {MAX_ARGUMENTS} arguments, not {count}")
+    if count < declared or function.extra is None:
+        least = "" if function.extra is None else "at least "
+        raise ArgumentTypeError(f"{name} takes {least}{declared} arguments, not {count}")
+
+
+@cython.cfunc
+def call_through_cffi(function: Function, frame: cython.pointer[CallFrame], objects: Any) -> Any:
+    index: i64
+    values: tuple[Any, ...] = new_tuple(frame.count)
+    for index in range(frame.count):
+        value: Dynamic = None if objects is None else objects[index]
+        if value is None and index < len(function.parameters):
+            conversion: Conversion = cython.cast(Conversion, function.parameters[index])
+            if conversion.is_integer:
+                word: i64 = cython.cast(i64, cython.address(frame.words[index]))
+                value = read_number(conversion.number, word)
+        set_item(values, index, call_one(c_pointer, frame.words[index]) if value is None else value)
+    try:
+        return function.native(*values)
+    except (TypeError, OverflowError) as error:  # cffi checks its own objects
+        kind = RangeError if isinstance(error, OverflowError) else ArgumentTypeError
+        raise kind(f"{function.name}: {error}") from None
 
 
 @cython.cfunc
 @cython.inline
-def pointer_for_c(function: Function, conversion: Conversion, value: Any, pins: list[Any]) -> Any:
+def find_address(
+    function: Function, conversion: Conversion, value: Any, address: cython.pointer[i64]
+) -> Any:
+    """Returns what keeps the address valid."""
+    address[0] = 0
     if not isinstance(value, Pointer):
         if value is None:
-            return NULL_POINTER
-        if type(value) is CData:
-            return value
-        if type(value) is bytes and conversion.takes_bytes and not function.points_back:
-            return value
-        if type(value) is str and conversion.takes_text and not function.points_back:
-            return text_bytes(value)
-        if isinstance(value, CData):
-            return value
+            return None
+        if not function.points_back:
+            if type(value) is str and conversion.takes_text:
+                value = text_bytes(value)
+            if type(value) is bytes and conversion.takes_bytes:
+                address[0] = cython.cast(i64, PyBytes_AS_STRING(value))
+                return value
         value = as_target(conversion, value)
     pointer: Pointer = cython.cast(Pointer, value)
     share, verdict = share_in(pointer), verdict_on(conversion, pointer)
     if verdict == AS_RECEIVER:
-        return begin_receiving(cython.cast(Handle, pointer), pins)
-    address: i64 = 0
-    memory = pin_for_c(conversion, pointer, share, verdict, cython.address(address))
+        return begin_receiving(cython.cast(Handle, pointer), address)
+    memory = pin_for_c(conversion, pointer, share, verdict, address)
     if memory is None:
-        return NULL_POINTER
+        return None
     if function.may_free and not memory.is_disowned:
         check_not_freeing(function, pointer, share, memory)
-    if verdict == AS_FUNCTION or (function.points_back and verdict != AS_HANDLE):
-        argument: Argument = Argument.__new__(Argument)
-        argument.pointer, argument.share, argument.memory = pointer, share, memory
-        argument.verdict, argument.address = verdict, address
-        argument.watch = begin_watch(memory, True) if verdict == AS_FUNCTION else None
-        pins.append(argument)
-    else:
-        pins.append(memory)
-    if verdict == AS_HANDLE and memory.guard is not None and memory.guard.cdata is not None:
-        return memory.guard.cdata
-    return call_one(c_pointer, address)
+    if verdict != AS_FUNCTION and (verdict == AS_HANDLE or not function.points_back):
+        return memory
+    argument: Argument = Argument.__new__(Argument)
+    argument.pointer, argument.share, argument.memory = pointer, share, memory
+    argument.verdict, argument.address = verdict, address[0]
+    argument.watch = begin_watch(memory, True) if verdict == AS_FUNCTION else None
+    return argument
 
 
 @cython.cfunc
@@ -184,7 +258,7 @@ def check_not_freeing(function: Function, pointer: Pointer, share: Share, memory
 
 
 @cython.cfunc
-def begin_receiving(handle: Handle, pins: list[Any]) -> Any:
+def begin_receiving(handle: Handle, address: cython.pointer[i64]) -> Argument:
     argument: Argument = Argument.__new__(Argument)
     with cython.critical_section(handle):
         parent = handle._pending
@@ -196,37 +270,32 @@ def begin_receiving(handle: Handle, pins: list[Any]) -> Any:
     argument.pointer, argument.verdict = handle, AS_RECEIVER
     if parent is not None:
         argument.memory, argument.is_child = pin_of(parent), isinstance(parent, Handle)
-    pins.append(argument)
-    return call_one(c_pointer, cython.cast(i64, cython.address(argument.address)))
+    address[0] = cython.cast(i64, cython.address(argument.address))
+    return argument
 
 
 @cython.cfunc
-@cython.inline
-def finish_call(function: Function, result: Any, pins: list[Any], state: Any) -> Any:
+def finish_arguments(pins: list[Any], state: Any) -> Done:
     """Every handle gets what C made for it, whatever has failed."""
-    failures: list[Any] | None = None if state is True else [error for _, error in state]
+    failures: list[Any] = [] if state is True else [error for _, error in state]
     for pin in pins:
         if type(pin) is Argument:
             try:
                 finish_argument(pin, pins)
             except BaseException as error:
-                failures = [*(failures or ()), error]
+                failures.append(error)
     if failures:
-        del pins[:]
         raise_first(failures)
-    if function.result.is_pointer:
-        address: i64 = address_bits(call_one(c_address, result))
-        inner = None if function.result.is_function else share_around(address, pins)
-        result = (
-            pointer_from_c(function.result, address)
-            if inner is None
-            else pointer_to(
-                function.result.classes[0], inner, address, function.result.least_size != 0
-            )
-        )
-    elif function.result.is_record:
-        result = function.result._from_value(result)
-    return result
+
+
+@cython.cfunc
+@cython.inline
+def pointer_from_call(conversion: Conversion, address: i64, pins: list[Any] | None) -> Any:
+    if pins is not None and not conversion.is_function:
+        inner = share_around(address, pins)
+        if inner is not None:
+            return pointer_to(conversion.classes[0], inner, address, conversion.least_size != 0)
+    return pointer_from_c(conversion, address)
 
 
 @cython.cfunc

@@ -71,6 +71,17 @@ static inline PyObject *layout_in(PyObject *cls) {
 #define exact_method(cls, function)                                                                \
     PyDescr_NewMethod((PyTypeObject *)(cls), ((PyMethodDescrObject *)(function))->d_method)
 
+/* Has calls of the object go to `call`, with no tuple made. `field` is the object's place for it. */
+static inline void use_vectorcall(PyObject *object, PyObject **field,
+                                  PyObject *(*call)(PyObject *, PyObject **, size_t, PyObject *)) {
+    PyTypeObject *type = Py_TYPE(object);
+    *(vectorcallfunc *)field = (vectorcallfunc)call;
+    if (!type->tp_vectorcall_offset) {
+        type->tp_vectorcall_offset = (char *)field - (char *)object;
+        type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+    }
+}
+
 static inline int constructs_like(PyObject *cls, PyObject *base) {
     PyTypeObject *one = (PyTypeObject *)cls, *other = (PyTypeObject *)base;
     return one->tp_new == other->tp_new && one->tp_init == other->tp_init;

@@ -9,6 +9,8 @@ import cython
 from tfptr.core.access import load, store
 from tfptr.core.adoption import borrowed_memory
 from tfptr.core.c_api import (
+    FREE_THREADED,
+    Borrowed,
     Dynamic,
     PyBytes_AS_STRING,
     PyBytes_FromStringAndSize,
@@ -52,12 +54,15 @@ class Conversion:
     is_record = cython.declare(cython.bint, visibility="public")  # a struct or union, by value
     holds_pointers = cython.declare(cython.bint, visibility="public")  # it is a `T **`
     number = cython.declare(Layout, visibility="public")  # if cffi takes it as an int or a float
+    is_integer = cython.declare(cython.bint, visibility="public")  # a `number`, but no float
     takes_bytes = cython.declare(cython.bint, visibility="public")
     takes_text = cython.declare(cython.bint, visibility="public")  # as UTF-8
     array_class = cython.declare(Dynamic, visibility="public")  # wraps a buffer for it
     least_size = cython.declare(i64, visibility="public")  # of the struct that it points to
     classes = cython.declare(list[Any], visibility="public")  # C's values are of the first
     verdicts: dict[Any, Any]  # by class
+    first_class: Borrowed  # to be judged, which is nearly always the only one
+    first_verdict: cython.int
 
     def __cinit__(self) -> None:
         self.verdicts = {}
@@ -123,9 +128,14 @@ def as_target(conversion: Conversion, value: Any) -> Pointer | None:
 @cython.inline
 @cython.exceptval(-1, check=False)
 def verdict_on(conversion: Conversion, pointer: Pointer) -> cython.int:
-    found = conversion.verdicts.get(type(pointer))
+    cls = type(pointer)
+    if conversion.first_class == cython.cast(Borrowed, cls):
+        return conversion.first_verdict
+    found = conversion.verdicts.get(cls)
     if found is None:
-        found = conversion.verdicts.setdefault(type(pointer), conversion._judge(type(pointer)))
+        found = conversion.verdicts.setdefault(cls, conversion._judge(cls))
+        if not FREE_THREADED and conversion.first_class == cython.NULL:
+            conversion.first_class, conversion.first_verdict = cython.cast(Borrowed, cls), found
     return cython.cast(cython.int, found)
 
 

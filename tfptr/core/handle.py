@@ -24,6 +24,7 @@ from tfptr.core.c_api import (
     times,
 )
 from tfptr.core.calls import Function
+from tfptr.core.conversion import verdict_on
 from tfptr.core.inbox import deliver_messages
 from tfptr.core.interrupts import is_interrupt, raise_first
 from tfptr.core.layout import as_i64
@@ -58,7 +59,7 @@ from tfptr.errors import ArgumentError, InUseError, NullPointerError
 from tfptr.runtime import MISSING, as_flag, ffi, lib
 
 if TYPE_CHECKING:
-    from typing import SupportsIndex
+    from typing import ClassVar, SupportsIndex
 
 c_pointer = cython.declare(Dynamic, lib.tfp_py_pointer)
 
@@ -84,7 +85,7 @@ def destroy(memory: Memory) -> None:
     destructor: Destructor = guard.destructor
     if destructor is None:
         return
-    argument, function = guard.cdata, destructor.function
+    argument, function = call_one(c_pointer, guard.address), destructor.function
     if destructor.reference_type is not None:
         argument = ffi.new(destructor.reference_type, argument)
     elif type(function) is not Function:
@@ -122,7 +123,7 @@ def owner_in(guard: Guard) -> Share | None:
 def own_handle(handle: Handle, address: i64, parent: Memory | None, is_child: cython.bint) -> Done:
     """If this raises, the destructor has run or the handle has it."""
     memory, guard = new_memory(None, parent), cython.cast(Guard, Guard.__new__(Guard))
-    memory.guard, guard.cdata = guard, call_one(c_pointer, address)
+    memory.guard, guard.address = guard, address
     guard.destructor = handle._layout.destructor
     if guard.destructor is not None:
         on_release(memory, destroy)
@@ -174,7 +175,7 @@ def check_unpinned(family: list[Any], handle: Handle, action: Any) -> Done:
             deliver_messages()  # Arrow and TensorFlow let go of their views by message
         if guard.pins:
             holder = "a view, a cdata or a stored pointer"
-            held = "it" if guard is family[0] and guard.cdata is not None else "what depends on it"
+            held = "it" if guard is family[0] and guard.address != 0 else "what depends on it"
             raise InUseError(f"cannot {action} this {type(handle).__name__}: {holder} holds {held}")
 
 
@@ -187,7 +188,7 @@ def end_family(family: list[Any], reason: Any) -> Any:
     for guard in reversed(family):
         with cython.critical_section(guard):
             is_ours: cython.bint = not guard.closer
-            guard.is_closed = guard.cdata is not None
+            guard.is_closed = guard.address != 0
             guard.closer = guard.closer or thread_serial()
         share = owner_in(guard)
         if share is not None:
@@ -235,6 +236,9 @@ class Handle(Pointer):
     """Handle(source=..., /, *, parent=None)\n--\n
     The compiled part of `tfptr.Handle`."""
 
+    if TYPE_CHECKING:
+        _conversion: ClassVar[Any]
+
     def __init__(self, source: Any = MISSING, /, *, parent: Any = None) -> None:
         concrete_class(type(self))
         if parent is not None:
@@ -242,8 +246,9 @@ class Handle(Pointer):
         if source is MISSING:
             replace_parent(self, parent)
             return
-        if type(source) is not type(self):
-            source = self._checked(source)
+        if not isinstance(source, Pointer):
+            source = self._as_pointer(source)
+        verdict_on(self._conversion, source)
         given: Pointer = source
         root, inner = root_of(share_in(given)), pin_of(given)
         if not is_unclaimed(root) or (inner.parent is not None and not inner.is_beyond):
@@ -260,7 +265,7 @@ class Handle(Pointer):
         revoke(root, "a handle has taken it over")
         own_handle(self, address, pinned, isinstance(parent, Handle))
 
-    def _checked(self, source: Any) -> Any:
+    def _as_pointer(self, source: Any) -> Any:
         raise NotImplementedError
 
     def close(self) -> Any:
@@ -340,7 +345,7 @@ class Handle(Pointer):
 
     def _keep(self, pointer: Pointer, key: Any) -> Any:
         memory, share = pin_of(self), share_in(pointer)
-        if memory.guard is None or memory.guard.cdata is None:
+        if memory.guard is None or not memory.guard.address:
             raise ArgumentError(
                 f"this {type(self).__name__} owns nothing, so it cannot keep anything"
             )

@@ -56,6 +56,7 @@ class Layout:
     takes_characters = cython.declare(cython.bint, visibility="public")
     array_type = cython.declare(Dynamic, visibility="public")  # cffi's `T[]`; None for void
     pointer_type = cython.declare(Dynamic, visibility="public")  # and its `T *`
+    classes = cython.declare(list[Any], visibility="public")  # pointers are read as the first
     destructor = cython.declare(Dynamic, visibility="public")  # of a class of handles
     dtype = cython.declare(Dynamic, visibility="public")  # unset until NumPy is needed
 

@@ -125,7 +125,7 @@ class Guard:
     loans: Guard | None
     children: dict[Any, Any] | None  # the keys are Guards, oldest first
     siblings: dict[Any, Any] | None  # the parent's `children`
-    cdata: Any  # the handle, as a `void *`
+    address: i64  # of the object, if a handle owns one
     destructor: Any
     is_closed: cython.bint
     closer: u64  # the thread that waits in `close()`, for one of these two

@@ -11,10 +11,12 @@ from tfptr.core.adoption import adopt_usual
 from tfptr.core.allocation import allocate_elements, allocate_text
 from tfptr.core.c_api import (
     Borrowed,
+    Bytes,
     Dynamic,
     Name,
     P,
     PyBUF_ANY_CONTIGUOUS,
+    PyBytes_FromStringAndSize,
     PyObject_CheckBuffer,
     PyVectorcall_NARGS,
     Switch,
@@ -245,6 +247,10 @@ class Pointer:
     def asByteBuffer(self) -> memoryview:
         """A memoryview of the bytes of position..limit."""
         return memoryview(window_of(self, None))
+
+    def __bytes__(self) -> bytes:
+        view = window_of(self, None)
+        return PyBytes_FromStringAndSize(cython.cast(Bytes, view.address), view.size)
 
     def asBuffer(self) -> memoryview:
         """A memoryview of position..limit, with the pointer's element type."""

@@ -16,6 +16,7 @@ from tfptr.core.c_api import (
     copy_buffer,
     i64,
     release_buffer,
+    strchr,
     take_buffer,
 )
 from tfptr.core.layout import Layout
@@ -138,7 +139,10 @@ def share_buffer(source: Any, layout: Layout, cls: Any, least_rank: cython.int) 
     buffer: cython.pointer[cython.Py_buffer] = cython.address(export.buffer)
     if buffer.ndim < least_rank or (not buffer.ndim and buffer.readonly):
         return None
-    if not holds(export, layout):
+    may_hold_objects: cython.bint = (
+        buffer.format != cython.NULL and strchr(buffer.format, ord("O")) != cython.NULL
+    )
+    if may_hold_objects or (layout.kind and not holds(export, layout)):
         check_elements(memoryview(source), layout, cls.__name__)
     if not PyBuffer_IsContiguous(buffer, b"A"):
         strides = memoryview(source).strides

@@ -24,7 +24,7 @@ from tfptr.pointers.foreign import (
     pointer_type_of,
 )
 from tfptr.pointers.pointer import Pointer, byte_layout, is_unset, point_at
-from tfptr.pointers.pointer_pointer import PointerPointer
+from tfptr.pointers.pointer_pointer import PointerPointer, pointers_layout
 from tfptr.pointers.typed import (
     BoolPointer,
     CharPointer,
@@ -67,6 +67,7 @@ __all__ = [
     "number_classes",
     "point_at",
     "pointer_type_of",
+    "pointers_layout",
     "public_classes",
     "reduce_by_value",
     "signature_of",

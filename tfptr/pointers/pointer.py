@@ -235,9 +235,6 @@ class Pointer(core.Pointer):
         def __buffer__(self, flags: int, /) -> memoryview:
             return memoryview(self)
 
-    def __bytes__(self) -> bytes:
-        return self.asByteBuffer().tobytes()
-
     @property
     def _as_parameter_(self) -> Any:
         """What ctypes passes for this pointer. It pins the memory during the call."""

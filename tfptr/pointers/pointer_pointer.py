@@ -15,7 +15,7 @@ from tfptr.pointers.pointer import Pointer, point_at
 from tfptr.runtime import MISSING, WORD_SIZE, as_integer, as_list, is_integer, wrong_type
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
     from os import PathLike
     from typing import SupportsIndex
 
@@ -54,13 +54,15 @@ def _entry(value: object, charset: str = "utf-8") -> Pointer | None:
     return core.pinning_pointer(Pointer, _copy_of(value, charset), 0, True)
 
 
-def _addresses() -> core.Layout:
+def pointers_layout(classes: list[type[Pointer]]) -> core.Layout:
+    """The elements are read as the first of `classes`."""
     layout = number_layout("L", "void *")
     layout.array_type = None  # cffi converts `void *` to any `T **`, and `void **` to none
+    layout.classes = classes
     return layout
 
 
-class PointerPointer(ArrayPointer, layout=_addresses()):
+class PointerPointer(core.Pointers, ArrayPointer, layout=pointers_layout([Pointer])):
     """A pointer to pointers. Each one stored here pins its target until it is replaced.
 
     PointerPointer(n)                   n null pointers
@@ -92,8 +94,8 @@ class PointerPointer(ArrayPointer, layout=_addresses()):
     def _ctypes_type(self) -> Any:
         return ctypes_types.for_pointers()
 
-    def _get_at(self, offset: int) -> Pointer | None:
-        return core.load(Pointer, self, offset)
+    def _get_at(self, offset: int) -> Any:
+        return core.load(layout_of(self).classes[0], self, offset)
 
     def _put_at(self, offset: int, value: object) -> None:
         core.store(self, offset, _entry(value), Pointer)
@@ -109,26 +111,21 @@ class PointerPointer(ArrayPointer, layout=_addresses()):
         @overload
         def __getitem__(self, key: slice, /) -> Self: ...
 
-    @overload
-    def get(self, index: SupportsIndex = 0, /) -> Pointer | None: ...
-    @overload
-    def get(self, kind: type[P], index: SupportsIndex = 0, /) -> P | None: ...
-    def get(self, first: Any = 0, index: SupportsIndex = 0, /) -> Any:
-        """The pointer at, or `index` past, the position, as a Pointer or a given class; None for
-        null. It owns nothing, and pins what it points to."""
-        kind, index = (
-            (core.concrete_class(first), index) if isinstance(first, type) else (Pointer, first)
-        )
-        return core.load(kind, self, as_integer(index, "the index") * WORD_SIZE)
+        @overload  # type: ignore[no-overload-impl, override]
+        def get(self, index: SupportsIndex = 0, /) -> Pointer | None: ...
+        @overload
+        def get(self, kind: type[P], index: SupportsIndex = 0, /) -> P | None: ...
 
-    def put(self, first: Any, /, *more: Any) -> Self:
-        """`put(p)` and `put(i, p)` store one pointer; `put(list)` and `put(p, q)` several, from the
-        position. Texts, bytes and typed arrays are copied."""
+        def put(self, first: Any, /, *more: Any) -> Self: ...
+
+        def __iter__(self) -> Iterator[Pointer | None]: ...
+
+    def _put(self, first: Any, more: tuple[Any, ...]) -> None:
         if is_integer(first) and len(more) == 1:
             self._put_at(as_integer(first, "the index") * WORD_SIZE, more[0])
-            return self
-        values = first if isinstance(first, (list, tuple)) and not more else (first, *more)
-        return self._put_all(list(values))
+        else:
+            is_list = isinstance(first, (list, tuple)) and not more
+            self._put_all(list(first if is_list else (first, *more)))
 
     def getString(self, index: SupportsIndex = 0, charset: str = "utf-8", /) -> str | None:
         """The zero-terminated text that element `index` points to; None for null."""
