@@ -36,9 +36,6 @@ lib = tfptr.Library(ffi, ffi.dlopen(find_library("archive") or "archive"))
 BLOCK, END, WARNING, FATAL = 16384, 1, -20, -30
 
 
-class Entry(tfptr.Handle, ctype=ffi.typeof("struct archive_entry *")): ...
-
-
 class Read(tfptr.FunctionPointer, ctype=ffi.typeof("archive_read_callback"), error=FATAL): ...
 
 
@@ -62,12 +59,12 @@ class Archive(tfptr.Handle, ctype=ffi.typeof("struct archive *"), free=lib.archi
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         """Each file's name and contents. What the Python file raises comes out here."""
-        output = tfptr.BytePointer(BLOCK)
-        while self.check(lib.archive_read_next_header(self, entry := Entry(parent=self))) != END:
+        output, entry = tfptr.BytePointer(BLOCK), tfptr.PointerPointer(1)
+        while self.check(lib.archive_read_next_header(self, entry)) != END:
             parts = []
             while (size := self.check(lib.archive_read_data(self, output, BLOCK))) > 0:
                 parts.append(bytes(output[:size]))
-            yield lib.archive_entry_pathname(entry).getString(), b"".join(parts)
+            yield lib.archive_entry_pathname(entry.get()).getString(), b"".join(parts)
 
 
 if __name__ == "__main__":

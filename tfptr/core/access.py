@@ -55,6 +55,8 @@ from tfptr.core.views import View, export_of, new_view
 from tfptr.errors import ArgumentError, BoundsError
 from tfptr.runtime import as_integer, wrong_type
 
+SMALLEST_PAGE = cython.declare(i64, 4096)
+
 # The source of bytes that hold no stored pointers.
 NO_LINKS = cython.declare(Memory, new_memory(None, None))
 
@@ -219,9 +221,11 @@ def measure_text(pointer: Pointer, share: Share, size: i64, most: i64) -> cython
     address: i64 = 0
     if not pointer._address:
         return
-    _pin = memory_at_position(pointer, share, cython.address(address))
+    memory = memory_at_position(pointer, share, cython.address(address))
     end: i64 = address
     mapped: i64 = share.end if address >= share.start else address
+    if memory.is_vouched and address == share.start:
+        mapped = max(mapped, (address | SMALLEST_PAGE - 1) + 1)
     while (end - address) // size < most:
         while end + size > mapped:  # raw bytes that were taken for an address need not crash
             mapped = end_of_mapped_page(max(mapped, end))

@@ -49,6 +49,8 @@ if TYPE_CHECKING:
 MAX_RETIRED = cython.declare(i64, 1024)
 retired = cython.declare(Dynamic, deque())
 
+MAX_INTERRUPTS = cython.declare(i64, 64)  # of one call
+
 
 @cython.final
 @cython.no_gc_clear
@@ -94,6 +96,10 @@ class Entry:
         with cython.critical_section(self):
             if self.callback != cython.NULL:
                 callback = cython.cast(Callback, self.callback)
+        value: Dynamic = None
+        interrupt: Dynamic = None
+        has_value: cython.bint = False
+        is_running: cython.bint = False
         state = swap_call_state(None)
         try:
             if callback is None:
@@ -105,40 +111,27 @@ class Entry:
             if callback.is_stopped and (failure := pending_failure(callback)) is not None:
                 state = state and with_failure(state, callback, failure)
                 return self.error
-            interrupts: list[Any] = []
-            try:
-                return run_callback(callback, arguments, interrupts)
-            finally:
-                if interrupts:
-                    state = report_failure(callback, state, interrupts.pop())
+            # After an interrupt that came before or after the function ran, this tries again.
+            for _ in range(MAX_INTERRUPTS):
+                try:
+                    if not has_value:
+                        shown = arguments_from_c(callback, arguments)
+                        is_running = True
+                        value = callback.function(*shown)
+                        is_running, has_value = False, True
+                    return result_for_c(callback, value)
+                except BaseException as error:
+                    if not is_interrupt(error) or (is_running and not struck_on_entry(error)):
+                        raise
+                    interrupt, is_running = error, False
+            return self.error
         except BaseException as error:
             state = report_failure(callback, state, error)
             return self.error
         finally:
+            if interrupt is not None:
+                state = report_failure(callback, state, interrupt)
             swap_call_state(state)
-
-
-@cython.cfunc
-def run_callback(callback: Callback, arguments: tuple[Any, ...], interrupts: list[Any]) -> Any:
-    """After an interrupt that came before the function began, or after it ended, this goes on."""
-    shown: Dynamic = None
-    value: Dynamic = None
-    has_value: cython.bint = False
-    while True:
-        is_running: cython.bint = False
-        try:
-            if not has_value:
-                shown = arguments_from_c(callback, arguments)
-                is_running = True
-                value = callback.function(*shown)
-                is_running, has_value = False, True
-            return result_for_c(callback, value)
-        except BaseException as error:
-            if not is_interrupt(error) or (is_running and not struck_on_entry(error)):
-                raise
-            if len(interrupts) == 64:  # it is the code's own doing, and would never end
-                raise
-            interrupts.append(error)
 
 
 @cython.cfunc
@@ -198,7 +191,11 @@ def has_failed(callback: Callback | None, failures: list[Any]) -> cython.bint:
 @cython.cfunc
 def with_failure(state: Any, callback: Callback | None, error: Any) -> Any:
     failures: list[Any] = [] if state is True else state
-    if not has_failed(callback, failures) or (callback is not None and not callback.stops):
+    if (
+        not has_failed(callback, failures)
+        or is_interrupt(error)
+        or (callback is not None and not callback.stops)
+    ):
         failures.append((callback, error))
     return failures
 

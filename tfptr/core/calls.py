@@ -120,7 +120,8 @@ def call_function(
         check_count(function, count, names != cython.NULL)
     frame: CallFrame = cython.declare(CallFrame)
     objects: list[Any] | None = None  # the arguments that only cffi can pass, by index
-    first_pin: Dynamic = None  # most calls need no list
+    first_pin: Dynamic = None  # with these two, most calls need no list
+    second_pin: Dynamic = None
     pins: list[Any] | None = None
     conversion: Conversion
     index: i64 = 0
@@ -145,12 +146,14 @@ def call_function(
                 objects[index] = value if conversion.is_pointer else value_for_c(conversion, value)
                 if isinstance(value, Pointer):
                     pin = pin_of(value)  # for the pointers that are stored in a struct
-            if first_pin is None and type(pin) is not Argument:
-                first_pin = pin
-            elif pins is not None:
-                pins.append(pin)
-            elif pin is not None:
+            if pin is None:
+                continue
+            if second_pin is None and type(pin) is not Argument:
+                first_pin, second_pin = pin, first_pin
+            elif pins is None:
                 pins = [pin]
+            else:
+                pins.append(pin)
     except Error as error:
         raise type(error)(f"argument {index + 1} of {function.name}: {error}") from None
     is_direct: cython.bint = function.takes_words and objects is None

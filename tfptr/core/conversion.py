@@ -206,8 +206,10 @@ def pointer_from_c(conversion: Conversion, address: i64) -> Any:
         return conversion._from_value(address)
     if is_token(address):
         return user_object(address)
-    size: i64 = conversion.least_size if 0 < address < 1 << 57 else 0
-    share = foreign_share(borrowed_memory(None), address, size)
+    memory = borrowed_memory(None)
+    memory.is_vouched = 1 << 16 <= address < 1 << 57  # and not a small number or a marker
+    size: i64 = conversion.least_size if memory.is_vouched else 0
+    share = foreign_share(memory, address, size)
     return pointer_to(conversion.classes[0], share, address, size != 0)
 
 

@@ -68,6 +68,7 @@ class Memory:
     serial: i64  # the order in which memories got their first deallocator; 0 if there is none
     is_borrowed: Flag  # the bytes are those of `parent` or of C, and outlive this
     is_beyond: Flag  # they are C's, and a field of `parent` pointed to them
+    is_vouched: Flag  # C gave their address as a pointer, so the first is mapped
     is_loan: Flag  # they are C's, and the handle whose Memory is `parent` has lent them
     is_observed: cython.char  # see `own_block`; 2 once its finalizer has been added
     is_claimed: Flag  # a deallocator has been found for the bytes, or C has them
@@ -90,7 +91,7 @@ class Memory:
             finish(successor_of(self))
         elif self.links is None and self.parent is None and self.payload is None:
             free_block(self)
-        else:
+        elif not is_only_borrower(self):
             finish(self)
 
 
@@ -131,6 +132,19 @@ class Guard:
     closer: u64  # the thread that waits in `close()`, for one of these two
     result: Any
     failure: Any
+
+
+@cython.cfunc
+@cython.inline
+def is_only_borrower(memory: Memory) -> cython.bint:
+    """Whether its going frees nothing, since others hold all that it holds."""
+    links: Links | None = memory.links
+    if not memory.is_borrowed or memory.serial or memory.payload is not None:
+        return False
+    if links is not None and (links.holder_id is not None or Py_REFCNT(links) <= 2):
+        return False
+    parent = memory.parent
+    return parent is None or Py_REFCNT(parent) > 2
 
 
 @cython.cfunc
