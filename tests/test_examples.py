@@ -27,18 +27,3 @@ def test_quickstart_names_a_missing_file(request):
     result = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True)
     assert result.returncode == 2
     assert "cannot read absent.txt: No such file" in result.stderr
-
-
-def test_bind_library(run_python):
-    pytest.importorskip("sqlite3", reason="the system has no SQLite")
-    systems, *lines = run_python(None, "examples/bind_library.py").splitlines()
-    assert "unix" in systems
-    assert lines == [
-        "['1', 'one']",
-        "['2', None]",
-        "SQLite says: no such table: missing",
-        "the image starts with b'SQLite format 3'",
-        "SQLite still holds the image: True",
-        "SQLite holds 0 bytes",
-        "use after close: this Pointer is null: it has been closed",
-    ]

@@ -8,6 +8,7 @@ import cython
 
 from tfptr.core.adoption import c_address, pin_of
 from tfptr.core.c_api import (
+    FREE_THREADED,
     MAX_ARGUMENTS,
     Borrowed,
     CallFrame,
@@ -21,6 +22,7 @@ from tfptr.core.c_api import (
     i64,
     items_of,
     load_bits,
+    nearest_i64,
     new_tuple,
     set_item,
     swap_call_state,
@@ -88,6 +90,7 @@ class Function:
     extra: Any
     result: Conversion
     check: Any
+    last_frame: Any  # an address on the stack, which a loop repeats
     takes_words: cython.bint  # see csrc/binding/calls.h
     may_free: cython.bint
     is_free: cython.bint
@@ -96,6 +99,7 @@ class Function:
     def __init__(self, native: Any, address: i64, name: Any, signature: Any, check: Any) -> None:
         self.native, self.address, self.name, self.check = native, address, name, check
         self.parameters, self.extra, self.result, self.takes_words = signature
+        self.last_frame = 0
         self.may_free, self.is_free = len(self.parameters) == 1, name == "free"
         self.points_back = self.result.is_pointer
         for conversion in self.parameters:
@@ -161,7 +165,7 @@ def call_function(
     outer = swap_call_state(True)
     try:
         if is_direct:
-            result = call_one(c_call, cython.cast(i64, cython.address(frame)))
+            result = call_one(c_call, frame_key(function, cython.cast(i64, cython.address(frame))))
         else:
             result = call_through_cffi(function, cython.address(frame), objects)
     finally:
@@ -177,6 +181,16 @@ def call_function(
     elif is_direct and conversion.is_integer:
         result = read_number(conversion.number, cython.cast(i64, cython.address(frame.result)))
     return result if function.check is None else function.check(result, function.name)
+
+
+@cython.cfunc
+@cython.inline
+def frame_key(function: Function, address: i64) -> Any:
+    if FREE_THREADED:  # where replacing it would be a race
+        return address
+    if nearest_i64(function.last_frame) != address:
+        function.last_frame = address
+    return function.last_frame
 
 
 @cython.cfunc

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from tfptr.errors import ArgumentError, ArgumentTypeError, BoundsError, MismatchError
-from tfptr.runtime import as_count, as_list, is_integer
+from tfptr.runtime import as_count, as_list, is_integer, wrong_type
 
 
 def as_dtype(dtype: Any) -> Any:
     import numpy
 
-    if dtype is None:  # which NumPy would take for float64
-        raise ArgumentTypeError("the dtype is None")
+    if dtype is None or isinstance(dtype, numpy.number):  # NumPy would take these too
+        raise wrong_type("the dtype", "a type or its name", dtype)
     try:
         return numpy.dtype(dtype)
     except (TypeError, ValueError, SyntaxError) as error:
