@@ -48,8 +48,11 @@ uintptr_t tfp_py_arrow_schema(char format) {
         return 0;
     }
     text[0] = format;
-    *schema = (arrow_schema){.format = text, .name = "", .flags = NULLABLE,
-                             .release = arrow_schema_release, .private_data = text};
+    *schema = (arrow_schema){.format = text,
+                             .name = "",
+                             .flags = NULLABLE,
+                             .release = arrow_schema_release,
+                             .private_data = text};
     return (uintptr_t)schema;
 }
 
@@ -61,8 +64,11 @@ uintptr_t tfp_py_arrow_array(uintptr_t data, int64_t length) {
         return 0;
     }
     parts->buffers[1] = (void *)data;
-    *array = (arrow_array){.length = length, .buffer_count = 2, .buffers = parts->buffers,
-                           .release = arrow_array_release, .private_data = parts};
+    *array = (arrow_array){.length = length,
+                           .buffer_count = 2,
+                           .buffers = parts->buffers,
+                           .release = arrow_array_release,
+                           .private_data = parts};
     return (uintptr_t)array;
 }
 

@@ -1,4 +1,4 @@
-/* A small library with each of C's customs for objects, callbacks and data. Its header is shop.h. */
+/* A small library with each of C's customs for objects, callbacks and data. */
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdint.h>

@@ -71,7 +71,7 @@ static inline PyObject *layout_in(PyObject *cls) {
 #define exact_method(cls, function)                                                                \
     PyDescr_NewMethod((PyTypeObject *)(cls), ((PyMethodDescrObject *)(function))->d_method)
 
-/* Has calls of the object go to `call`, with no tuple made. `field` is the object's place for it. */
+/* Has calls of the object go to `call`, with no tuple made. `field` is its place for that. */
 static inline void use_vectorcall(PyObject *object, PyObject **field,
                                   PyObject *(*call)(PyObject *, PyObject **, size_t, PyObject *)) {
     PyTypeObject *type = Py_TYPE(object);
