@@ -19,7 +19,9 @@ def test_the_manual_s_table_of_mistakes_is_true(shop_path):
     found = cells(mistakes.table(shop_path))
     page = cells((FOLDER.parents[1] / "docs" / "binding.md").read_text(encoding="utf-8"))
     assert [*found] == [*page] == [*mistakes.MISTAKES]
-    bad = {mistakes.CRASHES, mistakes.WRONG}  # which of the two is a matter of luck
+    bad = {mistakes.CRASHES, mistakes.WRONG}
     for title, (ours, *theirs) in found.items():
         assert ours == page[title][0] and ours not in bad, title
-        assert [each in bad for each in theirs] == [each in bad for each in page[title][1:]], title
+        for seen, shown in zip(theirs, page[title][1:], strict=True):
+            # What comes of using freed memory is luck, but it is never a clean error.
+            assert not seen.startswith("raises") if shown in bad else seen == shown, title
