@@ -190,7 +190,7 @@ def arithmetic_model():
             "squares": x * x,
             "count": tf.math.count_nonzero(x * x),
             "wide": wide * wide,
-            "ratio": 1 / x,
+            "ratio": 3 / x,  # for 1 / x, stock 2.19's sessions and functions round differently
             "largest": tf.reduce_max(x, 0),
             "scores": tf.nn.softmax(x @ module.weights),
         }

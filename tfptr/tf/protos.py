@@ -69,7 +69,8 @@ _MESSAGES = {
     "MetaInfoDef": "2 stripped_op_list OpList, 4 tags string*, 5 tensorflow_version string, "
     "6 tensorflow_git_version string",
     "Child": "1 node_id int32, 2 local_name string",
-    "UserObject": "1 identifier string",
+    "VersionDef": "3 bad_consumers int32*",
+    "UserObject": "1 identifier string, 2 version VersionDef",
     "FunctionSpec": "1 fullargspec StructuredValue, 5 input_signature StructuredValue",
     "SavedFunction": "1 concrete_functions string*, 2 function_spec FunctionSpec",
     "BareFunction": "1 name string, 2 argument_keywords string*, 4 function_spec FunctionSpec",

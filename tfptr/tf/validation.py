@@ -81,6 +81,9 @@ def _check_body(function: Any, functions: dict[str, Any], versions: bytes) -> No
     signature = function.signature
     if signature.attr:
         return  # it is generic, and has types only where it is called
+    counts = [len(attr.value.list.shape) for attr in function.attr if attr.key == "_input_shapes"]
+    if any(count not in (0, len(signature.input_arg)) for count in counts):
+        raise ArgumentError("it does not have one shape for each input")
     for device in {node.device for node in function.node_def}:
         if not all(map(_PART_OF_DEVICE.fullmatch, device.split("/"))):
             raise ArgumentError(f"{device!r} is not the name of a device")
