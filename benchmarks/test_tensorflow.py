@@ -1,11 +1,14 @@
 """tfptr.tf beside stock TensorFlow, from NumPy arrays to NumPy arrays."""
 
+import gc
 import json
 import os
 import subprocess
 import sys
+from functools import cache, partial
 from pathlib import Path
 from time import perf_counter
+from timeit import timeit
 
 import numpy as np
 import pytest
@@ -81,8 +84,6 @@ def time_model(measure, contender, path, x, inter_op_threads=-1):
     expected = tf.saved_model.load(str(path)).signatures["serving_default"](x=x)["y"].numpy()
     assert np.allclose(eval(code, names), expected, rtol=1e-3, atol=1e-2)
     del expected
-    for _ in range(8):  # the first calls of either side are slow
-        eval(code, names)
     measure.statement(code, names)
 
 
@@ -113,6 +114,25 @@ def networks(tmp_path_factory):
     return folder
 
 
+@cache
+def taking_turns(path, batch):
+    """Each contender's seconds for a call, round by round. They take turns, because the machine's
+    speed drifts by more than these differ."""
+    with tfptr.tf.load_saved_model(path) as model:
+        spec = model.signatures["serving_default"].inputs["x"]
+    x = np.random.default_rng(0).uniform(0, 9, (batch, *spec.shape[1:])).astype(spec.dtype)
+    calls = {}
+    for contender in "tfptr", SIGNATURES:
+        code, names = caller(contender, path, -1)
+        calls[contender] = partial(eval, compile(code, code, "eval"), {**names, "x": x})
+    assert np.array_equal(*(call() for call in calls.values()))
+    samples = {contender: [] for contender in calls}
+    for _ in range(42):
+        for contender, call in calls.items():
+            samples[contender].append(timeit(call, "gc.enable()", number=4, globals={"gc": gc}) / 4)
+    return {contender: seconds[2:] for contender, seconds in samples.items()}  # the first are cold
+
+
 NETWORKS = {"a CNN": "cnn", "a Transformer": "transformer", "eight parallel towers": "towers"}
 
 
@@ -125,10 +145,8 @@ NETWORKS = {"a CNN": "cnn", "a Transformer": "transformer", "eight parallel towe
 )
 def test_network(measure, contender, case, networks):
     name, batch = case
-    with tfptr.tf.load_saved_model(networks / name) as model:
-        spec = model.signatures["serving_default"].inputs["x"]
-    x = np.random.default_rng(0).uniform(0, 9, (batch, *spec.shape[1:])).astype(spec.dtype)
-    time_model(measure, contender, networks / name, x)
+    samples = taking_turns(networks / name, batch)[contender]
+    measure.reported(iter(samples).__next__, len(samples))
 
 
 @row(SECTION, "64 MiB through one Relu", CALLERS, {SIGNATURES: 2})
