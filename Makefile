@@ -15,7 +15,7 @@ SOURCE_FOLDERS := csrc tfptr tests examples benchmarks
 # What a copy of the tree needs to build and to run the Python tests.
 COPIED := LICENSE MANIFEST.in README.md build_ffi.py pyproject.toml csrc docs examples tests tfptr
 
-.PHONY: demo test test-all test-asan test-install test-numpy coverage fuzz soak bench chart lint format clean
+.PHONY: docs demo test test-all test-asan test-install test-numpy coverage fuzz soak bench chart lint format clean
 
 demo: $(VENV)/.built
 	$(PY) examples/quickstart.py $(if $(FILE),"$(FILE)")
@@ -80,6 +80,9 @@ test-numpy: $(VENV)/.dev $(VENV)/.built
 
 bench: $(VENV)/.dev $(VENV)/.built
 	$(PYTEST) benchmarks
+
+docs: $(VENV)/.dev $(VENV)/.built
+	$(PY) -m mkdocs build --quiet
 
 chart: $(VENV)/.dev
 	$(PY) -m benchmarks.publish

@@ -1,6 +1,7 @@
 """Runs every Python example of the manual, a page at a time, and follows its links."""
 
 import importlib.util
+import pkgutil
 import re
 from pathlib import Path
 
@@ -51,8 +52,10 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_reference_has_every_public_name():
-    words = set(re.findall(r"\w+", (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")))
-    assert {*tfptr.__all__, *tfptr.tf.__all__, *tfptr.testing.__all__} - words == set()
+    page = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    listed = [pkgutil.resolve_name(name) for name in re.findall(r"(?m)^::: (.*)", page)]
+    for module in tfptr, tfptr.tf, tfptr.testing:
+        assert [name for name in module.__all__ if getattr(module, name) not in listed] == []
 
 
 def test_the_readme_lists_every_page():

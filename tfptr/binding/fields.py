@@ -40,11 +40,11 @@ class Access:
     def accessor(self, offset: int) -> Callable[..., Any]:
         read, write = self.read, self.write
 
-        def access(pointer: Any, value: Any = MISSING, /) -> Any:
+        def access(self: Any, value: Any = MISSING, /) -> Any:
             if value is MISSING:
-                return read(pointer, offset)
-            write(pointer, offset, value)
-            return pointer
+                return read(self, offset)
+            write(self, offset, value)
+            return self
 
         return access
 

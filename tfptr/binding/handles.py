@@ -41,8 +41,8 @@ class Handle(core.Handle, Opaque, layout=BASE_LAYOUT):
 
         class Database(tfptr.Handle, ctype=ffi.typeof("sqlite3 *"), free=lib.sqlite3_close): ...
 
-    Database()             empty; a Library function that takes `sqlite3 **` fills it
-    Database(pointer)      takes over what a function returned
+    Database()                 empty; a Library function that takes `sqlite3 **` fills it
+    Database(pointer)          takes over what a function returned
     Database(..., parent=p)    keeps `p` alive, and is freed before it
 
     `free` is a C function that takes `T *` or `T **`, or a Python callable, which is given the cffi

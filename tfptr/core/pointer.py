@@ -192,9 +192,9 @@ class Pointer:
     ) -> Self:
         """Takes over `count` elements of foreign memory.
 
-        `address` is an integer, a cffi or ctypes pointer, or a Pointer. Without a count, nothing
-        can be read until `capacity(n)` states one. `deallocator` is a C function `void f(void *)`
-        from cffi or ctypes, or a Python callable that is given the address. It runs once, on the
+        `address` is an integer, a cffi or ctypes pointer, or a Pointer. Without a count, only text
+        can be read until `capacity(n)` states one. `deallocator` is a C function that takes the
+        pointer or its address, or a Python callable that is given an integer. It runs once, on the
         thread that lets go last, or with `background` on another. Without one, nothing is counted
         or freed. If this call refuses, the memory is still yours.
         """

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_UTF_8 = "utf-8"
-
 
 class _Getter(Generic[T]):
     """The type of `getInt` and its like."""
@@ -59,7 +57,7 @@ def _accessors(name: str, layout: Layout) -> tuple[Any, Any]:
         return self
 
     get.__doc__ = f"Reads the {layout.name} at the position, or `offset` bytes past it."
-    put.__doc__ = f"`put{name}(v)` and `put{name}(offset, v)` write a {layout.name} likewise."
+    put.__doc__ = f"`put{name}(v)` and `put{name}(offset, v)` write the {layout.name} there."
     accessors: tuple[Callable[..., Any], ...] = (get, put)
     for accessor in accessors:
         accessor.__name__ += name
@@ -141,9 +139,9 @@ class BytePointer(NumberPointer[int, "np.int8"], layout=number_layout("b", "char
         """The bytes of position..limit or, if that is empty, up to the terminator."""
         return core.read(self, 0, core.text_length(self))
 
-    def getString(self, charset: str = _UTF_8, /) -> str:
+    def getString(self, charset: str = "utf-8", /) -> str:
         """`getStringBytes()` as text. Bytes that the charset does not allow become U+FFFD."""
-        if charset is _UTF_8:
+        if charset == "utf-8":
             return core.get_text(self, b"utf-8")
         return core.get_text(self, as_charset(charset).encode(), unit_size(charset))
 

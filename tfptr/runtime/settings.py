@@ -121,10 +121,10 @@ def configure(
 
     Sizes are bytes, or text such as "512M", "1.5 GiB" or "50%" of the machine's memory.
 
-    max_bytes: the limit on live plus pinned bytes; 0, the default, is none.
-    max_physical_bytes: the limit on the process's anonymous resident memory; 0 is none.
-    cache_bytes: the most free memory to keep for reuse; 256 MiB by default, and 0 keeps none.
-    background: whether the deallocator thread may run.
+    max_bytes             the limit on live plus pinned bytes; 0, the default, is none
+    max_physical_bytes    the limit on the process's anonymous resident memory; 0 is none
+    cache_bytes           the most free memory to keep for reuse; 256 MiB by default
+    background            whether tfptr's own threads may deallocate
 
     The environment variables TFPTR_MAX_BYTES and so on give the settings at import.
     """
