@@ -123,8 +123,24 @@ void order_free(order **freed) {
     *freed = NULL;
 }
 
+/* Moves the order, or with 0 frees it. */
+int order_change(order **changed, int number) {
+    order *old = *changed, *made = NULL;
+    if (number)
+        order_new(old->shop, number, &made);
+    order_free(&old);
+    *changed = made;
+    return 0;
+}
+
 shop *order_shop(order *asked) {
     return asked->shop;
+}
+
+struct shelf *shelf_new(void) {
+    struct shelf *made = calloc(1, sizeof *made);
+    made->label = "new";
+    return made;
 }
 
 int shelf_end(struct shelf *ended) {

@@ -35,8 +35,10 @@ int shop_each_on_thread(listener visit, void *data);
 
 int order_new(shop *seller, int number, order **out);
 void order_free(order **freed);
+int order_change(order **changed, int number);
 shop *order_shop(order *asked);
 
+struct shelf *shelf_new(void);
 int shelf_end(struct shelf *ended);
 int shelf_visit(struct shelf *visited);
 

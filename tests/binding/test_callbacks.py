@@ -7,7 +7,7 @@ import weakref
 import pytest
 
 import tfptr
-from tests.support import Ledger, churn, collector_off, ffi, libc, unraisable
+from tests.support import FREE_THREADED, Ledger, churn, collector_off, ffi, libc, unraisable
 from tfptr import (
     ArgumentTypeError,
     BytePointer,
@@ -106,11 +106,17 @@ def test_with_neither_it_is_reported_and_c_gets_the_error_value(s):
 
 
 def test_system_exit_reaches_the_program_under_plain_cffi(s):
-    visit = s.Listener(failing_at(0, [], SystemExit))
-    with s.shop() as shop, pytest.raises(SystemExit):
-        s.lib.shop_each(shop.cdata, 1, visit.cdata, s.ffi.NULL)
-        for _ in range(100):
-            len([])
+    def leave(*arguments):
+        calls.append(arguments[1])
+        raise SystemExit
+
+    calls, visit, shop = [], s.Listener(leave), s.shop()
+    for _ in range(2):
+        with pytest.raises(SystemExit):
+            s.lib.shop_each(shop.cdata, 5, visit.cdata, s.ffi.NULL)
+            sorted(range(100), key=lambda each: each)
+        sorted(range(100), key=lambda each: each)  # it comes only once
+    assert calls == [0, 0] and shop.close()
 
 
 def test_a_callback_that_c_remembered_raises_from_the_later_call(s):
@@ -164,7 +170,7 @@ def test_one_thread_s_failure_does_not_touch_another_s_call(s):
     ("result", "error"), [(None, TypeError), (1.5, TypeError), (2**31, RangeError)]
 )
 def test_a_result_that_does_not_fit_is_a_failure(s, result, error):
-    with s.shop() as shop, pytest.raises(error):
+    with s.shop() as shop, pytest.raises(error, match=r"the result of .*lambda"):
         s.c.shop_each(shop, 1, lambda *_: result, None)
 
 
@@ -214,7 +220,63 @@ def test_a_failure_keeps_nothing_alive(s):
                 call(listener, None)
             except ValueError:
                 continue
+        if FREE_THREADED:  # where the objects of a thread that has ended wait for a collection
+            gc.collect()
         assert [each() for each in references] == [None, None]
+
+
+def test_a_returned_handle_lasts_but_is_not_kept_from_closing(s):
+    class Give(FunctionPointer, ctype="char *(*)(void)"): ...
+
+    def name_of(shop):
+        return shop.borrow(BytePointer, s.c.shop_name(shop))
+
+    with Give(lambda: name_of(s.shop("temporary"))) as give:
+        assert s.c.length_of_result(give) == 9 and s.history() == ""
+    shop = s.shop()
+    with Give(lambda: name_of(shop)) as give:
+        assert s.c.length_of_result(give) == 6 and shop.close() == 7
+
+
+def test_each_thread_s_result_is_its_own():
+    class Give(FunctionPointer, ctype="char *(*)(int)"): ...
+
+    give = Give(lambda byte: BytePointer(bytes([byte]) * 8))
+    mine = give.cdata(1)
+    thread = threading.Thread(target=give.cdata, args=(2,))
+    thread.start(), thread.join()
+    churn(8)
+    assert ffi.unpack(mine, 8) == bytes([1]) * 8
+
+
+def test_another_thread_s_call_does_not_take_this_one_s_failure(s):
+    def visit(shop, number, data):
+        if data is None:
+            raise ValueError
+        inside.set()
+        return int(resume.wait(30))
+
+    inside, resume, results = threading.Event(), threading.Event(), []
+    shop, listener = s.shop(), s.Listener(visit)
+    thread = threading.Thread(target=lambda: results.append(s.c.shop_each(shop, 2, listener, 1)))
+    thread.start(), inside.wait(30)
+    with unraisable() as seen:
+        s.lib.shop_each(shop.cdata, 1, listener.cdata, s.ffi.NULL)
+    with pytest.raises(ValueError), listener:
+        s.lib.shop_each(shop.cdata, 1, listener.cdata, s.ffi.NULL)
+        with pytest.raises(TypeError):  # a call that is refused takes nothing either
+            s.c.shop_each(shop, 1, listener, s.ffi.cast("int", 1))
+    resume.set(), thread.join()
+    assert (seen, results, shop.close()) == ([ValueError], [2], 7)
+
+
+def test_a_block_s_failure_is_raised_once(s):
+    with s.shop() as shop, s.Listener(failing_at(0, calls := [])) as listener:
+        s.lib.shop_each(shop.cdata, 1, listener.cdata, s.ffi.NULL)
+        s.c.shop_listen(shop, listener, None)
+        with pytest.raises(ValueError):
+            shop.close()
+    assert calls == [0]
 
 
 def test_callbacks_that_come_and_go_take_bounded_memory(s):

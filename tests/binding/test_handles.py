@@ -5,11 +5,13 @@ import gc
 import random
 import threading
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
 
 import tfptr
+from tests.interrupting import Countdown
 from tests.support import collector_off, ctypes_libc, ffi, libc, unraisable
 from tfptr import (
     ArgumentError,
@@ -170,6 +172,50 @@ def test_a_refused_allocation_frees_the_object(s):
     assert s.history() == "S"
 
 
+def test_c_may_replace_or_free_a_handle_that_is_passed_by_reference(s):
+    shop = s.shop()
+    order = s.Order(parent=shop)
+    s.c.order_new(shop, 1, order.by_reference())
+    cast, lent = s.Order(order), order.borrow(BytePointer, order, 1)
+    for holder in lambda: order.cdata, lent.numpy, lambda: s.Shop(s.c.shop_new("a"), parent=order):
+        held = holder()
+        with pytest.raises(BufferError):
+            s.c.order_change(order.by_reference(), 2)
+        del held
+    s.c.order_change(order.by_reference(), 2)
+    assert s.c.order_shop(order) == shop and not lent and s.history() == "S1"
+    for mistake in cast, order.by_reference():
+        with pytest.raises(tfptr.Error):
+            s.c.order_shop(mistake)
+    other = s.order(shop, 3)
+    s.c.order_change(other.by_reference(), 0)
+    assert repr(other).endswith("empty>") and (shop.close(), s.history()) == (7, "32S")
+
+
+def test_a_handle_to_a_whole_struct_has_its_fields(s):
+    class Shelf(Handle, ctype=s.ffi.typeof("struct shelf *"), free=libc.free): ...
+
+    try:
+        with Shelf(s.c.shelf_new()) as shelf:
+            shelf.count = 3
+            label = shelf.weights([1.5]).label()
+            assert (shelf.count(), shelf.weights()[:1].tolist(), bytes(label[:3])) == (
+                3,
+                [1.5],
+                b"new",
+            )
+        assert not label
+        with pytest.raises(ArgumentTypeError):
+
+            class Both(Shelf, tfptr.Struct): ...
+
+    finally:
+
+        class Newest(s.Shelf, ctype=s.ffi.typeof("struct shelf")): ...
+
+        s.Shelf = Newest
+
+
 # ---- Families ----
 
 
@@ -205,6 +251,72 @@ def test_children_go_first_in_a_cycle(s, child_first):
     del shop, order, ring
     gc.collect()
     assert s.history() == "1S"
+
+
+def test_children_go_first_even_if_the_parent_points_to_them(s):
+    for _ in range(5):
+        shop = s.shop()
+        shop.borrow(s.Shelf, s.c.shop_shelf(shop), writable=True).data(s.order(shop, 1))
+        shop.keep(s.Shelf().data(s.order(shop, 1)))
+        del shop
+        gc.collect()
+        assert s.history() == "11S"
+
+
+def test_a_cast_or_a_loan_of_a_handle_is_a_parent_too(s):
+    shop = s.shop()
+    orders = [s.Order(parent=Pointer(shop)), s.Order(parent=name_of(s, shop))]
+    for number, order in enumerate(orders, 1):
+        s.c.order_new(shop, number, order)
+    shop.invalidate()
+    assert (s.history(), shop.close(), s.history()) == ("2", 7, "1S")
+
+
+def test_a_child_s_destructor_finds_its_family_closed(s):
+    class Meddler(Handle, ctype="void *", free=lambda _: seen.append(bool(shop))): ...
+
+    seen, shop = [], s.shop()
+    child = Meddler(ffi.cast("void *", 8), parent=shop)
+    assert (shop.close(), seen, bool(child)) == (7, [False], False)
+
+
+def test_a_del_in_garbage_can_invalidate_and_close(s):
+    class Holder:
+        def __del__(self):
+            self.shop.invalidate()
+            seen.append(bool(self.name))
+            self.shop.close()
+
+    seen, holder = [], Holder()
+    holder.ring, holder.shop = holder, s.shop()
+    holder.name = name_of(s, holder.shop)
+    del holder
+    gc.collect()
+    assert (seen, s.history()) == ([False], "S")
+
+
+def test_an_interrupt_in_a_check_does_not_free_twice(s):
+    def check(result, name):
+        return result
+
+    class Shop(s.Shop, free=partial(tfptr.Library(s.ffi, s.lib, check=check).shop_close)): ...
+
+    for moment in range(4):
+        Countdown(moment).run(
+            compile("shop.close()", "", "exec"), {"shop": Shop(s.c.shop_new("a"))}
+        )
+        gc.collect()
+        assert s.history() == "S"
+
+
+def test_a_long_walk_of_borrows_takes_no_stack(s):
+    shop = node = s.shop()
+    for _ in range(100_000):
+        node = node.borrow(s.Shop, shop)
+    assert node.borrow(s.Shelf, s.c.shop_shelf(shop)).label().getString() == "corner"
+    with pytest.raises(ArgumentError, match="borrowed"):
+        node.invalidate()
+    assert shop.close() == 7
 
 
 def test_children_go_first_at_exit(run_python, shop_path):
@@ -354,6 +466,9 @@ def test_a_call_in_progress_stops_invalidation(s):
     shop = s.shop()
     with pytest.raises(BufferError, match="call"):
         s.c.shop_each(shop, 1, lambda *_: shop.invalidate(), name_of(s, shop))
+    name = name_of(s, shop)
+    with pytest.raises(BufferError, match="call"):
+        s.c.shop_each(shop, 1, lambda *_: name.close() or shop.invalidate(), name)
 
 
 def test_what_is_stored_in_lent_memory_outlasts_the_destructor(s):
@@ -405,6 +520,10 @@ def test_keeping_what_would_never_be_freed_is_refused(s):
     buffer = shop.keep(bytearray(4))
     with pytest.raises(BufferError):
         buffer.append(0)
+    arrays = [np.zeros(4) for _ in range(5)]
+    references = [weakref.ref(shop.keep(memoryview(each)).obj) for each in arrays]
+    del arrays
+    assert all(each() is not None for each in references)
 
 
 # ---- With the rest of tfptr ----

@@ -55,7 +55,8 @@ def noting(log):
 
 NAMES = {each.__name__: each for each in (Point, Node, Entry, Points, Entries, Visit, Block)} | {
     "ffi": ffi,
-    "c": tfptr.Library(ffi, ffi.dlopen(None)),
+    "lib": (lib := ffi.dlopen(None)),
+    "c": tfptr.Library(ffi, lib),
     "noting": noting,
 }
 
@@ -103,7 +104,7 @@ CASES = [
     Case("", "c.qsort_r(IntPointer([2, 1]), 2, 4, lambda a, b, data: data[0], [1])"),
     Case("", "UserData([])"),
     # Handles and calls
-    Case("", "Library(ffi, ffi.dlopen(None)).memset(bytearray(4), 1, 4)"),
+    Case("", "Library(ffi, lib).memset(bytearray(4), 1, 4)"),
     Case("h = Block()", "c.posix_memalign(h, 64, LARGE)", watches_heap=True),
     Case(f"{BLOCK}; child = Block(parent=h)", "c.posix_memalign(child, 64, 64)"),
     Case(BLOCK, "h.close()"),

@@ -82,6 +82,7 @@ def test_numbers_come_in_any_container(s, make):
 @pytest.mark.parametrize(
     "make",
     [
+        DoublePointer,
         lambda: FloatPointer(4),
         lambda: BytePointer(32),
         lambda: PointerPointer(4),
@@ -110,7 +111,7 @@ def test_c_writes_into_arrays_of_the_declared_sign(s):
     s.c.fill_counts(counts, 2)
     s.c.fill_counts(typed, 2)
     assert counts.tolist() == typed.tolist() == [2**32 - 1, 2**32 - 2]
-    with pytest.raises(ArgumentTypeError, match="expected uint32_t \\*, not a IntPointer"):
+    with pytest.raises(ArgumentTypeError, match="expected uint32_t \\*, not IntPointer"):
         s.c.fill_counts(IntPointer(2), 2)
 
 
@@ -128,6 +129,37 @@ def test_text(s):
             s.c.shop_new(bad)
     with pytest.raises(ArgumentError):
         s.c.wide_length("a\0b")
+
+
+def test_a_name_that_is_not_utf_8_goes_back_as_it_came(s):
+    with s.shop(os.fsdecode(b"a\xff")) as shop:
+        assert s.c.shop_name(shop).getStringBytes() == b"a\xff"
+
+
+def test_a_python_file_is_a_file_pointer(tmp_path):
+    own = cffi.FFI()
+    own.cdef("int fputs(const char *, FILE *); int fflush(FILE *);")
+    c = Library(own, own.dlopen(None))
+    with open(tmp_path / "out", "w") as file:
+        c.fputs("from C", file), c.fflush(file)
+    assert (tmp_path / "out").read_text() == "from C"
+
+
+def test_memory_of_unknown_size_is_never_taken_for_empty(s):
+    with s.shop("abcdef") as shop:
+        for measures_first in False, True:
+            name = s.c.shop_name(shop)
+            assert not measures_first or name.getString() == "abcdef"
+            for read in bytes, list, BytePointer.tolist, lambda p: p[1:], lambda p: p[:-1]:
+                with pytest.raises(BoundsError, match="unknown size"):
+                    read(name)
+            assert (bytes(name[:3]), name[1:4].getString(), bytes(name[:0])) == (b"abc", "bcd", b"")
+        assert list(s.c.shop_name(shop).capacity(0)) == []
+    weights = s.Shelf().weights([1, 2]).weights()
+    assert weights[:2].tolist() == [1, 2]
+    for read in list, lambda p: p[:3]:
+        with pytest.raises(BoundsError):
+            read(weights)
 
 
 def test_c_cannot_change_a_str():
@@ -169,7 +201,8 @@ def test_variadic_functions(s):
         s.c.add_extras("iiddsss", -1, np.int8(3), 0.5, np.float32(1.5), "ab", b"c", Path("d")) == 8
     )
     assert s.c.add_extras("is", s.ffi.cast("int", 2), BytePointer("abc")) == 5
-    for arguments in (), ("i", 2**64), ("i", object()):
+    assert s.c.add_extras("iiis", np.True_, ctypes.c_int(3), np.array(4), np.str_("a")) == 9
+    for arguments in (), ("i", 2**64), ("i", object()), ("d", np.longdouble(1)), ("d", 1j):
         with pytest.raises(tfptr.Error):
             s.c.add_extras(*arguments)
 
@@ -214,10 +247,10 @@ def test_a_returned_struct_can_be_read_at_once(s):
             shelf.position(1).count()
 
 
-def test_minus_one_marks_a_function(s):
-    assert (s.c.marker_of(-1), s.c.marker_of(None)) == (-1, 0)
+def test_small_numbers_mark_a_function(s):
+    assert [s.c.marker_of(each) for each in (-1, 0, 1, None)] == [-1, 0, 1, 0]
     assert s.c.marker_of(libc.free) == tfptr.FunctionPointer(libc.free).address()
-    for bad in 1, "free", BytePointer(8), Pointer(BytePointer(8)), libc.qsort, tfptr.UserData(abs):
+    for bad in 2, "free", BytePointer(8), Pointer(BytePointer(8)), libc.qsort, tfptr.UserData(abs):
         with pytest.raises(ArgumentTypeError):
             s.c.marker_of(bad)
 

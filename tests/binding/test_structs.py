@@ -174,7 +174,9 @@ def test_pointer_fields_are_read_as_the_fitting_class():
     record.floats(block).texts(block).anything(block).handle(block).inner(block).slots(1, block)
     found = record.floats(), record.texts(), record.anything(), record.handle(), record.slots(1)
     expected = [tfptr.FloatPointer, tfptr.PointerPointer, Pointer, Pointer, IntPointer]
-    assert [type(each) for each in found] == expected
+    kinds = [type(each) for each in found]
+    assert [kinds[0], kinds[1].__base__, *kinds[2:]] == expected
+    assert [text.getString() for text in Links().texts(["a", "b"]).texts()[:2]] == ["a", "b"]
     assert record.inner().depth(3).depth() == block.getInt() == 3
     assert record.function(lambda number: number + 1).function()(1) == 2
     assert record.cdata[0].function(2) == 3

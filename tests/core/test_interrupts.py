@@ -97,7 +97,7 @@ ONLY_READ = """address isNull sizeof offsetof referenceCount equals hashCode toS
     strerror size empty name device_type memory_limit Name TracksAllocationSizes RequestedSize
     AllocatedSize AllocationId GetStats GetSizes GetCurrentRecords unknown_rank dims dim_size
     dim_sizes num_elements IsFullyDefined AsTensorShape IsIdenticalTo IsCompatibleWith DebugString
-    of getInnerScope getScopeIterator forClasses get_include""".split()
+    of by_reference getInnerScope getScopeIterator forClasses get_include""".split()
 
 # These are made only through their subclasses.
 BASES = """AbstractTF_Buffer Allocator FunctionPointer Handle Pair PairVector PointerVector Struct

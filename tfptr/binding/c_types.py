@@ -77,7 +77,8 @@ def pointer_class_for(item: Any) -> type[Pointer]:
     item = element_of(item)
     if item.kind in ("pointer", "function"):
         return PointerPointer
-    return number_classes.get(_number_name(item) or "", Pointer)
+    found: type[Pointer] = number_classes.get(_number_name(item) or "", Pointer)
+    return found
 
 
 def signatures_agree(given: Any, wanted: Any) -> bool:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import contextmanager
+from io import IOBase
 from typing import TYPE_CHECKING, Any, Literal
 
 from _cffi_backend import new_array_type, new_pointer_type
@@ -24,7 +24,7 @@ from tfptr.binding.opaque import Opaque, UserData, unowned_object
 from tfptr.core import Verdict, layout_of
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, RangeError
 from tfptr.pointers import Pointer, PointerPointer, buffer_of, is_c_pointer, is_scalar, point_at
-from tfptr.runtime import WORD_SIZE, as_integer, ffi, is_integer, lib
+from tfptr.runtime import WORD_SIZE, as_integer, ffi, is_integer
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -52,16 +52,12 @@ class ValueConversion(core.Conversion):
     def __init__(self, ctype: Any) -> None:
         self.ctype, self.layout, self.is_record = ctype, number_layout_for(ctype), is_record(ctype)
         self.is_character = ctype.cname in ("char", *WIDE_CHARACTERS)
+        self.record_pointer = new_pointer_type(ctype) if self.is_record else None
         if self.layout and not self.is_character and "complex" not in self.layout.name:
             self.number, self.is_integer = self.layout, "float" not in self.layout.name
 
     def _to_value(self, value: Any) -> Any:
         with cffi_errors():
-            if self.is_record and getattr(value, "_ctype", None) is self.ctype:
-                pinned = ffi.from_buffer(
-                    layout_of(value).pointer_type, core.view(value, 0, layout_of(value).size)
-                )
-                return ffi.new(layout_of(value).pointer_type, pinned[0])[0]
             if value is None or isinstance(value, Pointer):
                 raise ArgumentTypeError(f"expected {self.ctype.cname}, not {_name_of(value)}")
             if self.ctype.cname == "char" and isinstance(value, str):
@@ -72,9 +68,6 @@ class ValueConversion(core.Conversion):
                     return ffi.from_buffer(new_pointer_type(self.ctype), data)[0]
             return ffi.new(new_pointer_type(self.ctype), value)[0]
 
-    def _from_value(self, value: Any) -> Any:
-        return core.allocate_copy(core.blank(self.classes[0]), ffi.buffer(ffi.addressof(value)))
-
 
 class PointerConversion(core.Conversion):
     """For pointers to data. With `takes_objects`, any other object goes as user data."""
@@ -83,9 +76,14 @@ class PointerConversion(core.Conversion):
         self.ctype, self.rules, self.takes_objects = ctype, rules, takes_objects
         item = self.item = element_of(ctype.item)
         layout = self.layout = number_layout_for(item)
+        self.refuses_null = rules == "library"
         self.is_pointer, self.holds_pointers = True, item.kind in ("pointer", "function")
         self.takes_text = layout is not None and layout.name in ("int8", "uint8")
         self.takes_bytes = self.takes_text or item.kind == "void"
+        if layout is not None:
+            self.items = layout
+            if self.takes_text or item.cname in WIDE_CHARACTERS:
+                self.encoding = {1: b"utf-8", 2: b"utf-16-le", 4: b"utf-32-le"}[layout.size]
         if layout is not None or item.kind == "void":
             self.array_class = pointer_class_for(item)
         elif is_record(item) and not is_opaque(item):
@@ -109,7 +107,7 @@ class PointerConversion(core.Conversion):
                 return Verdict.MEMORY
         elif self._fits(given, layout_of(cls) if layout_of(cls).kind else None):
             return Verdict.MEMORY
-        raise ArgumentTypeError(f"expected {self.ctype.cname}, not a {cls.__name__}")
+        raise ArgumentTypeError(f"expected {self.ctype.cname}, not {cls.__name__}")
 
     def _fits(self, given: Any, numbers: core.Layout | None) -> bool:
         if given.item is self.item or VOID_POINTER in (given, self.ctype):
@@ -132,16 +130,8 @@ class PointerConversion(core.Conversion):
             return Pointer(value)
         if is_c_pointer(value):
             return Pointer(value)
-        if self.takes_text and isinstance(value, os.PathLike):
-            if 0 in (path := os.fsencode(value)):
-                raise ArgumentError("a path cannot hold a null character")
-            return Pointer(bytearray(path + b"\0"))
-        if self.takes_text and isinstance(value, str):  # of a subclass
-            return core.checked_target(self, str.__str__(value))
-        if self.item.cname in WIDE_CHARACTERS and isinstance(value, (str, os.PathLike)):
-            if "\0" in (text := os.fsdecode(value)):
-                raise ArgumentError("C would end this text at its null character")
-            return Pointer(ffi.new(new_array_type(self.ctype, None), text))
+        if self.item.cname == "FILE" and isinstance(value, IOBase):
+            return Pointer(ffi.gc(ffi.cast(self.ctype, value), [value].count))  # which keeps it
         if isinstance(value, (list, tuple)) and self.item.kind != "void":
             return self._copy_of(value)
         return self._wrap(value)
@@ -156,11 +146,15 @@ class PointerConversion(core.Conversion):
         elif self.takes_objects:
             return UserData(value)
         hint = "; wrap user data in tfptr.UserData" if self.item.kind == "void" else ""
+        if self.layout is not None and isinstance(value, (int, float, complex)):
+            hint = f"; pass [{value}] for a pointer to that number"
+        elif is_integer(value):
+            hint = "; pass Pointer.adopt(address) for an address"
         raise ArgumentTypeError(f"expected {self.ctype.cname}, not {_name_of(value)}{hint}")
 
     def _copy_of(self, values: Sequence[Any]) -> Any:
-        if self.layout is not None:
-            return Pointer(bytearray(self.layout.pack(values)))
+        if self.layout is not None:  # for a subclass of list or tuple
+            return core.checked_target(self, list(values))
         if self.holds_pointers:
             element = conversion_for(self.item, self.rules)
             array = core.scratch(PointerPointer, len(values) + 1)  # many functions want a null last
@@ -189,13 +183,13 @@ class FunctionConversion(core.Conversion):
         if cls is Pointer or issubclass(cls, core.FunctionPointer):
             if signature is None or signatures_agree(signature, self.ctype):
                 return Verdict.FUNCTION
-        found = signature.cname if signature else f"a {cls.__name__}"
+        found = signature.cname if signature else cls.__name__
         hint = "; to keep a function, make it a FunctionPointer" if cls is UserData else ""
         raise ArgumentTypeError(f"expected {self.ctype.cname}, not {found}{hint}")
 
     def _to_pointer(self, value: Any) -> Any:
-        if is_integer(value) and value == -1:  # as SQLITE_TRANSIENT is
-            return core.foreign_pointer(_Marker, -1)
+        if is_integer(value) and -1 <= value <= 1:  # as SQLITE_TRANSIENT and SIG_IGN are
+            return core.foreign_pointer(_Marker, value) or Pointer()
         if self.rules == "function" and is_integer(value):
             return _Marker(address_as_pointer(value))
         if is_c_pointer(value) and not (
@@ -207,50 +201,14 @@ class FunctionConversion(core.Conversion):
         with core.unscoped():
             return (self.cls or classes_for(self.ctype)[0])(value)
 
-    def _from_value(self, value: Any) -> Any:
-        return unowned_object(self.classes[0], core.Code(), value)
+    def _function_at(self, address: Any) -> Any:
+        return unowned_object(self.classes[0], core.Code(), address)
 
 
 class _Marker(Opaque):
     """A number that stands in the place of a function."""
 
     __slots__ = ()
-
-
-class _Promoted(core.Conversion):
-    """For a number among the extra arguments of a variadic function."""
-
-    def _to_value(self, value: Any) -> Any:
-        if isinstance(value, int) or is_integer(value):
-            if not -(1 << 63) <= value < 1 << 64:
-                raise RangeError(f"{value} does not fit in 64 bits")
-            return ffi.cast("long long", int(value))  # any narrower integer has as wide a slot
-        return ffi.cast("double", _DOUBLE._to_value(value))
-
-
-class _Extra(PointerConversion):
-    """For anything else among them. cffi wants each as a cdata."""
-
-    def __init__(self) -> None:
-        super().__init__(VOID_POINTER, "library")
-        self.takes_bytes = False
-
-    def _to_pointer(self, value: Any) -> Any:
-        if isinstance(value, (str, bytes, os.PathLike)):
-            return core.checked_target(_TEXT, value)
-        return super()._to_pointer(value)
-
-
-_DOUBLE, _TEXT = (
-    ValueConversion(ffi.typeof("double")),
-    PointerConversion(ffi.typeof("char *"), "library"),
-)
-_PROMOTED, _EXTRA = _Promoted(), _Extra()
-
-
-def _extra_conversion(value: Any) -> core.Conversion:
-    is_number = isinstance(value, (int, float)) or (hasattr(value, "dtype") and not value.ndim)
-    return _PROMOTED if is_number else _EXTRA
 
 
 def _name_of(value: object) -> str:
@@ -285,20 +243,3 @@ def is_user_data(types: Sequence[Any], index: int) -> bool:
     """By C's custom, a `void *` beside a function pointer is what that function will be given."""
     beside = types[max(0, index - 1) : index + 2]
     return types[index] is VOID_POINTER and any(each.kind == "function" for each in beside)
-
-
-def call_signature(ctype: Any, rules: Rules) -> tuple[Any, ...]:
-    """As `core.Function` wants it."""
-    parameters = tuple(
-        conversion_for(each, rules, is_user_data(ctype.args, index))
-        for index, each in enumerate(ctype.args)
-    )
-    result = conversion_from_c(ctype.result)
-    takes_words = (
-        all(each.is_pointer or each.is_integer for each in parameters)
-        and (result.is_pointer or result.is_integer or ctype.result.kind == "void")
-        and len(parameters) <= lib.TFP_PY_MAX_WORDS
-        and all(ffi.sizeof(each) == WORD_SIZE for each in ctype.args[lib.TFP_PY_REGISTER_WORDS :])
-        and not ctype.ellipsis
-    )
-    return parameters, _extra_conversion if ctype.ellipsis else None, result, takes_words

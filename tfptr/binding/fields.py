@@ -14,8 +14,11 @@ from tfptr.runtime import MISSING, as_integer, as_list, ffi, is_iterable, wrong_
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import SupportsIndex
 
-Value = TypeVar("Value")
+    from typing_extensions import Self
+
+Value = TypeVar("Value", covariant=True)
 Owner = TypeVar("Owner", covariant=True)
 
 
@@ -25,7 +28,12 @@ class Field(Protocol[Value, Owner]):
     @overload
     def __call__(self) -> Value: ...
     @overload
-    def __call__(self, value: Value, /) -> Owner: ...
+    def __call__(self, value: object, /) -> Owner: ...
+    @overload
+    def __call__(self, index: SupportsIndex, value: object, /) -> Owner: ...
+
+    def __get__(self, instance: object, owner: type | None = None, /) -> Self: ...
+    def __set__(self, instance: object, value: object, /) -> None: ...
 
 
 class Access:

@@ -11,8 +11,9 @@ from _cffi_backend import new_function_type, new_pointer_type
 from tfptr import core
 from tfptr.binding import classes
 from tfptr.binding.c_types import as_ctype, signatures_agree
-from tfptr.binding.conversions import call_signature, conversion_for, conversion_from_c
+from tfptr.binding.conversions import conversion_for, conversion_from_c
 from tfptr.binding.opaque import Opaque
+from tfptr.binding.signatures import call_signature
 from tfptr.core import Code, code_of
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, NullPointerError
 from tfptr.pointers import Pointer, c_function, cffi_function, ctypes_types, needs_gil
@@ -212,6 +213,8 @@ def _error_value(result: Any, error: Any) -> Any:
             if error is not None:
                 raise ArgumentTypeError("the function returns nothing")
             return None
+        if getattr(error, "_ctype", MISSING) is result:
+            return ffi.new(new_pointer_type(result), error.cdata[0])[0]
         if result.kind not in ("pointer", "function"):
             return conversion_for(result, "function")._to_value(error)
         if error is not None and not is_integer(error):

@@ -9,13 +9,15 @@ from _cffi_backend import new_pointer_type
 
 from tfptr import core
 from tfptr.binding import classes
-from tfptr.binding.c_types import as_ctype, is_record
+from tfptr.binding.c_types import as_ctype, is_opaque, is_record
 from tfptr.binding.conversions import PointerConversion
 from tfptr.binding.library import checked_function
 from tfptr.binding.opaque import Opaque, UserData
+from tfptr.binding.structs import Struct
 from tfptr.core import BASE_LAYOUT, Layout, layout_of
 from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError
 from tfptr.pointers import (
+    ArrayPointer,
     Pointer,
     buffer_of,
     c_extent,
@@ -46,7 +48,8 @@ class Handle(core.Handle, Opaque, layout=BASE_LAYOUT):
     Database(..., parent=p)    keeps `p` alive, and is freed before it
 
     `free` is a C function that takes `T *` or `T **`, or a Python callable, which is given the cffi
-    pointer. It runs once: at `close()`, when the last reference goes, or at exit.
+    pointer. It runs once: at `close()`, when the last reference goes, or at exit. If the type is a
+    struct with fields, the handle has a Struct's accessors for them.
     """
 
     __slots__ = ()
@@ -57,6 +60,8 @@ class Handle(core.Handle, Opaque, layout=BASE_LAYOUT):
         cls, ctype: object = None, free: Any = MISSING, ffi: Any = None, **options: Any
     ) -> None:
         super().__init_subclass__(**options)
+        if issubclass(cls, ArrayPointer):
+            raise ArgumentTypeError("a Handle cannot also be a Struct; it has its type's fields")
         if ctype is None and free is MISSING:
             return
         layout = Layout()
@@ -71,7 +76,13 @@ class Handle(core.Handle, Opaque, layout=BASE_LAYOUT):
             layout.destructor = _destructor(free, layout.pointer_type)
         cls._conversion = PointerConversion(layout.pointer_type, "field")
         core.declare_class(cls, layout)
-        if ctype is not None and is_record(layout.pointer_type.item):
+        if ctype is not None and is_record(record := layout.pointer_type.item):
+            for name, _ in () if is_opaque(record) else record.fields:
+                if name not in vars(cls):
+                    accessor = (
+                        f"{name}_" if hasattr(Handle, name) or hasattr(Struct, name) else name
+                    )
+                    setattr(cls, accessor, _field(classes.classes_for(record)[0], name))
             classes.declare(layout.pointer_type, cls)
 
     def _as_pointer(self, source: Any) -> Pointer:
@@ -104,7 +115,8 @@ class Handle(core.Handle, Opaque, layout=BASE_LAYOUT):
         elif is_c_pointer(value) or (
             (view := buffer_of(value)) is not None and not is_scalar(view)
         ):
-            self._keep(Pointer(value), id(value))
+            memory = Pointer(value)
+            self._keep(memory, (memory.address(), memory.capacity()))
         else:
             link = self._keep(UserData(value), id(value))
             return core.pointer_to(UserData, link, link.start)
@@ -124,6 +136,19 @@ class Handle(core.Handle, Opaque, layout=BASE_LAYOUT):
 
 
 classes.bases["Handle"] = Handle
+
+
+def _field(struct: Any, name: str) -> property:
+    """The accessor of the struct that the handle lends."""
+    accessor = f"{name}_" if hasattr(Struct, name) else name
+
+    def get(handle: Handle) -> Any:
+        return getattr(handle.borrow(struct, handle, writable=True), accessor)
+
+    def write(handle: Handle, value: Any) -> None:
+        setattr(handle.borrow(struct, handle, writable=True), name, value)
+
+    return property(get, write, doc=getattr(struct, accessor).__doc__)
 
 
 def _destructor(free: Any, ctype: Any) -> core.Destructor:

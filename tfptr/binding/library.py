@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tfptr import core
-from tfptr.binding.conversions import call_signature
+from tfptr.binding.signatures import call_signature
 from tfptr.pointers import c_function, cffi_function
 from tfptr.runtime import ffi as runtime_ffi
 from tfptr.runtime import wrong_type

@@ -237,7 +237,9 @@ def _class_of(ctype: Any, chosen: type[Pointer] | None) -> Callable[[], type[Poi
     is_unknown = ctype.kind == "pointer" and is_record(ctype.item) and is_opaque(ctype.item)
 
     def find() -> type[Pointer]:
-        return classes.declared(ctype) or (Pointer if is_unknown else classes.classes_for(ctype)[0])
+        return classes.declared(ctype) or (
+            Pointer if is_unknown else classes.shown_classes(ctype)[0]
+        )
 
     return cache(lambda: fixed or find())
 

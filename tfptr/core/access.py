@@ -50,6 +50,7 @@ from tfptr.core.state import (
     reach,
     reach_in,
     share_in,
+    unknown_size,
 )
 from tfptr.core.views import View, export_of, new_view
 from tfptr.errors import ArgumentError, BoundsError
@@ -93,12 +94,15 @@ def window_of(pointer: Pointer, layout: Layout | None) -> View:
     share = share_in(pointer)
     if pointer._limit:
         size = range_size(pointer)
+    elif share.is_text and not share.is_sized:  # measuring its text has not given it a size
+        raise unknown_size(pointer)
     elif pointer._capacity or (share.is_sized and room(pointer) < size):
         size = 0  # otherwise, as in JavaCPP, a pointer with no size stands for one element
     memory = reach_in(pointer, share, 0, size, False, cython.address(address))
     return new_view(memory, address, size, share.is_readonly, layout)
 
 
+@cython.ccall
 def view(pointer: Pointer, offset: Any, size: Any, writes: cython.bint = False) -> View:
     """A buffer of those bytes, with their `address` and `memory`. It pins them while it lives."""
     address: i64 = 0
@@ -118,10 +122,10 @@ def view_at_position(pointer: Pointer, is_for_call: cython.bint = False) -> View
     if not pointer._address:
         return None
     memory = memory_at_position(pointer, share_in(pointer), cython.address(address))
-    view = new_view(memory, address, 0)
-    if is_for_call and view.is_pin:
-        view.is_pin = not count_pin(memory, -1)
-    return view
+    empty = new_view(memory, address, 0)
+    if is_for_call and empty.is_pin and not memory.is_loan:
+        empty.is_pin = not count_pin(memory, -1)
+    return empty
 
 
 def read(pointer: Pointer, offset: Any, size: Any) -> bytes:

@@ -23,7 +23,7 @@ from tfptr.core.c_api import (
     times,
 )
 from tfptr.core.holders import CData, links_in_c, links_of, move_links
-from tfptr.core.interrupts import is_interrupt, struck_on_entry
+from tfptr.core.interrupts import has_not_begun
 from tfptr.core.layout import Layout, as_i64
 from tfptr.core.memory import (
     Memory,
@@ -38,6 +38,7 @@ from tfptr.core.share import (
     CLOSABLE,
     COUNTED,
     FIXED,
+    FOREIGN,
     MALLOC,
     MANAGED,
     Share,
@@ -72,6 +73,7 @@ from tfptr.runtime import ffi, lib
 
 c_adopt = cython.declare(Dynamic, lib.tfp_py_adopt)
 c_address = cython.declare(Dynamic, lib.tfp_py_address)
+c_call_deallocator = cython.declare(Dynamic, lib.tfp_py_call_deallocator)
 type_of = cython.declare(Dynamic, ffi.typeof)
 pointer_type_seen = cython.declare(Dynamic, None)
 
@@ -115,7 +117,7 @@ class Finalizer:
         try:
             self.function(*self.arguments)
         except BaseException as error:
-            self.is_due = is_interrupt(error) and struck_on_entry(error)
+            self.is_due = has_not_begun(self.function, error)
             raise
         finally:
             if self.extent is not None:
@@ -237,7 +239,7 @@ def take_address(
 @cython.cfunc
 @cython.inline
 def adopt_usual(cls: Any, address: Any, count: Any, deallocator: Any) -> Any:
-    """For a plain address, and a Python function or a C function that has been checked before."""
+    """For an address from C, and a Python function or a C function that has been checked before."""
     global pointer_type_seen
     ctype: Dynamic = None
     if type(address) is CData:
@@ -248,25 +250,36 @@ def adopt_usual(cls: Any, address: Any, count: Any, deallocator: Any) -> Any:
             if not FREE_THREADED:  # where replacing a global would be a race
                 pointer_type_seen = ctype
         address = call_one(c_address, address)
-    if (
-        type(address) is not int
-        or type(count) is not int
-        or not nearest_i64(address)
-        or nearest_i64(count) < 0
-    ):
+    source: Pointer | None = None
+    if isinstance(address, Pointer) and share_in(address).origin == FOREIGN:
+        source = address
+        if share_in(source).is_sized or source._position or memory_of(share_in(source)) is None:
+            return None
+        address, ctype = source._address, source._layout.pointer_type
+    length: i64 = 0 if count is None else nearest_i64(count) if type(count) is int else -1
+    if type(address) is not int or not nearest_i64(address) or length < 0:
         return None
-    if type(deallocator) is FunctionType or type(deallocator) is MethodType:
-        deallocator = Finalizer(deallocator, address)
-    elif (
-        known := library_functions.get(cython.cast(i64, cython.cast(Borrowed, deallocator)))
-    ) is not None:
-        deallocator, wanted, _ = cython.cast(tuple, known)
+    function: Dynamic = 0
+    if type(deallocator) is not FunctionType and type(deallocator) is not MethodType:
+        known = library_functions.get(cython.cast(i64, cython.cast(Borrowed, deallocator)))
+        if known is None:
+            return None
+        function, wanted, _ = cython.cast(tuple, known)
         if wanted is not None and wanted is not ctype:
             return None
-    else:
-        return None
-    size: i64 = times(nearest_i64(count), cython.cast(Layout, layout_in(cls)).size)
-    return take_address(cls, None, address, size, deallocator, True, False)
+    size: i64 = times(length, cython.cast(Layout, layout_in(cls)).size)
+    if source is None:
+        free = function or Finalizer(deallocator, address)
+        return take_address(cls, None, address, size, free, count is not None, False)
+    finalizer = (
+        Finalizer(c_call_deallocator, function, address, 0)
+        if function
+        else Finalizer(deallocator, address)
+    )
+    options = count is not None, False
+    owner = take_pointer(new_pointer(cls), source, address, size, finalizer, options)
+    notes_of(share_in(owner)).deallocator = function
+    return owner
 
 
 @cython.ccall

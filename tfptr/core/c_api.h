@@ -17,6 +17,7 @@ static inline int64_t times(int64_t count, int64_t size) {
 }
 
 #define atomic_add(counter, step) __atomic_add_fetch(counter, step, __ATOMIC_RELAXED)
+#define fence() (FREE_THREADED ? __atomic_thread_fence(__ATOMIC_SEQ_CST) : (void)0)
 
 /* An unsigned number of 1, 2, 4 or 8 bytes, at any alignment. */
 typedef union __attribute__((packed, may_alias)) {
@@ -147,16 +148,26 @@ static inline PyObject *context_value(PyObject *variable) {
     return PyContextVar_Get(variable, Py_None, &value) ? NULL : value;
 }
 
+static int has_pending_interrupt;
+
+#define interrupt_is_pending() __atomic_load_n(&has_pending_interrupt, __ATOMIC_RELAXED)
+
 static int raise_now(void *error) {
+    __atomic_store_n(&has_pending_interrupt, 0, __ATOMIC_RELAXED);
     PyErr_SetObject((PyObject *)Py_TYPE((PyObject *)error), error);
     Py_DECREF((PyObject *)error);
     return -1;
 }
 
-/* Has the main thread raise `error` where it would next run a signal handler. */
+/* Has the main thread raise `error` where it would next run a signal handler. As with a signal, a
+ * second that comes before then is merged with the first, or it would strike the first's handler. */
 static inline void raise_soon(PyObject *error) {
-    if (Py_AddPendingCall(raise_now, Py_NewRef(error)))
+    if (__atomic_exchange_n(&has_pending_interrupt, 1, __ATOMIC_RELAXED))
+        return;
+    if (Py_AddPendingCall(raise_now, Py_NewRef(error))) {
+        __atomic_store_n(&has_pending_interrupt, 0, __ATOMIC_RELAXED);
         Py_DECREF(error);
+    }
 }
 
 /* A buffer whose exporter is returned, and not kept in it, so that the collector can see that. */

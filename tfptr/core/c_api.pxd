@@ -10,7 +10,7 @@ from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_REFCNT
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from cpython.type cimport PyType_IsSubtype
-from cpython.unicode cimport PyUnicode_Decode
+from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_Decode
 from libc.math cimport isinf
 from libc.stdint cimport int64_t as i64, uint64_t as u64
 from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strchr
@@ -29,6 +29,7 @@ cdef extern from "c_api.h":
     i64 plus(i64, i64)
     i64 times(i64, i64)
     i64 atomic_add(i64 *, i64)
+    void fence()
     u64 load_bits(i64 address, i64 size)
     void store_bits(i64 address, i64 size, u64 bits)
 
@@ -54,6 +55,7 @@ cdef extern from "c_api.h":
     object generator_of(object frame)
     object context_value(object variable)
     object swap_call_state(object state)
+    bint interrupt_is_pending()
     void raise_soon(object error)
 
     object take_buffer(object source, Py_buffer *)

@@ -7,6 +7,7 @@ the state aside while its Python code runs.
 
 from __future__ import annotations
 
+from _thread import get_ident
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +15,14 @@ import cython
 
 from tfptr.core.adoption import keep_library, open_memory, pin_of
 from tfptr.core.c_api import (
+    DONE,
     Borrowed,
     Done,
     Dynamic,
+    Py_REFCNT,
     call_one,
     i64,
+    interrupt_is_pending,
     nearest_i64,
     new_tuple,
     set_item,
@@ -29,18 +33,21 @@ from tfptr.core.conversion import (
     as_target,
     pin_for_c,
     pointer_from_c,
+    record_from_c,
     value_for_c,
     verdict_on,
 )
 from tfptr.core.handle import c_pointer
-from tfptr.core.interrupts import is_interrupt, raise_again, report_unraisable, struck_on_entry
+from tfptr.core.interrupts import has_not_begun, is_interrupt, raise_again, report_unraisable
 from tfptr.core.memory import Memory
 from tfptr.core.pointer import Pointer
 from tfptr.core.share import is_unclaimed, memory_of
 from tfptr.core.state import position_address, share_in
 from tfptr.core.table import Links, new_links
 from tfptr.core.user_data import is_token
-from tfptr.errors import ArgumentTypeError, NullPointerError
+from tfptr.core.watches import Watchers, begin_watch, end_watch, give_to_watchers, pending_failure
+from tfptr.errors import ArgumentTypeError, Error, NullPointerError
+from tfptr.runtime import ffi
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -63,21 +70,13 @@ class Callback:
     result: Conversion | None  # None for void
     stops: cython.bint  # after a failure
     links: Links  # for what it stores through `T **` arguments
-    last_result: Any  # C may use it until the next call
-    watchers: i64  # `with` blocks, and calls that were given it, on any thread
-    calls: i64  # among those
-    failure: Any  # the latest that is for the watchers
-    failure_count: i64
-    is_stopped: cython.bint  # no watcher has raised that yet
+    results: dict[Any, Any]  # by thread, the memory of the latest, which C may still use
+    watchers: Watchers
+    was_interrupted: cython.bint  # with no watcher; it stops until the program has the interrupt
 
     def __init__(self, function: Any, parameters: Any, result: Any, stops: cython.bint) -> None:
-        self.function, self.parameters, self.result, self.stops = (
-            function,
-            parameters,
-            result,
-            stops,
-        )
-        self.links = new_links()
+        self.function, self.parameters, self.result = function, parameters, result
+        self.stops, self.links, self.results, self.watchers = stops, new_links(), {}, Watchers()
 
 
 @cython.final
@@ -97,6 +96,7 @@ class Entry:
             if self.callback != cython.NULL:
                 callback = cython.cast(Callback, self.callback)
         value: Dynamic = None
+        shown: Dynamic = None
         interrupt: Dynamic = None
         has_value: cython.bint = False
         is_running: cython.bint = False
@@ -108,9 +108,14 @@ class Entry:
                 )
             if callback.stops and type(state) is list and has_failed(callback, state):
                 return self.error
-            if callback.is_stopped and (failure := pending_failure(callback)) is not None:
-                state = state and with_failure(state, callback, failure)
-                return self.error
+            if callback.was_interrupted:
+                if interrupt_is_pending():
+                    return self.error
+                callback.was_interrupted = False
+            if callback.watchers.failures:
+                if (failure := pending_failure(callback.watchers, state is not None)) is not None:
+                    state = state and with_failure(state, callback, failure)
+                    return self.error
             # After an interrupt that came before or after the function ran, this tries again.
             for _ in range(MAX_INTERRUPTS):
                 try:
@@ -119,9 +124,17 @@ class Entry:
                         is_running = True
                         value = callback.function(*shown)
                         is_running, has_value = False, True
-                    return result_for_c(callback, value)
+                    value, shown = result_for_c(callback, value), None
+                    if callback.results:
+                        forget_held_handle(callback)
+                    return value
                 except BaseException as error:
-                    if not is_interrupt(error) or (is_running and not struck_on_entry(error)):
+                    if has_value and isinstance(error, Error):
+                        name = getattr(callback.function, "__qualname__", self.name)
+                        raise type(error)(f"the result of {name}: {error}") from None
+                    if not is_interrupt(error):
+                        raise
+                    if is_running and not has_not_begun(callback.function, error):
                         raise
                     interrupt, is_running = error, False
             return self.error
@@ -147,7 +160,7 @@ def arguments_from_c(callback: Callback, arguments: tuple[Any, ...]) -> tuple[An
                 # Such memory is seldom more than a variable of C's, which no one will overwrite.
                 cython.cast(Memory, share_in(value).memory).links = callback.links
         elif conversion.is_record:
-            value = conversion._from_value(value)
+            value = record_from_c(conversion, value)
         set_item(shown, index, value)
     return shown
 
@@ -158,10 +171,11 @@ def result_for_c(callback: Callback, value: Any) -> Any:
     if conversion is None:
         return None
     if not conversion.is_pointer:
-        converted = value_for_c(conversion, value)
         if conversion.is_record and isinstance(value, Pointer):
             keep_result(callback, pin_of(value))
-        return converted
+            # A copy, since cffi reads it after this has returned.
+            return ffi.new(conversion.record_pointer, value_for_c(conversion, value))[0]
+        return value_for_c(conversion, value)
     address: i64 = 0
     target = as_target(conversion, value)
     if target is not None:
@@ -174,10 +188,22 @@ def result_for_c(callback: Callback, value: Any) -> Any:
 
 @cython.cfunc
 def keep_result(callback: Callback, memory: Memory | None) -> Done:
-    if memory is not None and memory.guard is None:  # holding a handle would delay its destructor
-        with cython.critical_section(callback):
-            replaced, callback.last_result = callback.last_result, memory
-        del replaced
+    if memory is not None:
+        callback.results[get_ident()] = memory
+
+
+@cython.cfunc
+def forget_held_handle(callback: Callback) -> Done:
+    """A result must not delay the destructor of a handle that someone else holds, and may close."""
+    memory: Dynamic = callback.results.get(get_ident())
+    if memory is None or cython.cast(Memory, memory).guard is None:
+        return DONE
+    is_held: cython.bint = Py_REFCNT(memory) > 2
+    if cython.cast(Memory, memory).is_loan:
+        memory = cython.cast(Memory, memory).parent
+        is_held |= Py_REFCNT(memory) > 2
+    if is_held:
+        callback.results.pop(get_ident(), None)
 
 
 @cython.cfunc
@@ -201,27 +227,17 @@ def with_failure(state: Any, callback: Callback | None, error: Any) -> Any:
 
 
 @cython.cfunc
-def pending_failure(callback: Callback) -> Any:
-    with cython.critical_section(callback):
-        return callback.failure if callback.is_stopped else None
-
-
-@cython.cfunc
 def report_failure(callback: Callback | None, state: Any, error: Any) -> Any:
     """Gives it to the call that C is running for, or else to the watchers. Returns the state."""
     if state is not None:
         return with_failure(state, callback, error)
-    if callback is not None:
-        with cython.critical_section(callback):
-            is_watched: cython.bint = callback.watchers > 0 and not callback.is_stopped
-            if is_watched:
-                error, callback.failure = callback.failure, error
-                callback.failure_count += 1
-                callback.is_stopped = True
-        if is_watched:
+    if callback is not None and callback.watchers.members:
+        if give_to_watchers(callback.watchers, error):
             return None
     if is_interrupt(error):
         raise_again(error)
+        if callback is not None:
+            callback.was_interrupted = callback.stops
     else:
         report_unraisable(error)
     return None
@@ -272,55 +288,12 @@ def code_of(function: Pointer) -> Code | None:
 
 
 @cython.cfunc
-def callback_in(memory: Memory | None) -> Callback | None:
+def watchers_in(memory: Memory | None) -> Watchers | None:
     payload = None if memory is None else memory.payload
-    return cython.cast(Code, payload).callback if type(payload) is Code else None
-
-
-@cython.final
-@cython.no_gc_clear
-@cython.cclass
-class Watch:
-    """Ends when it goes, if nothing ended it before."""
-
-    callback: Callback | None
-    is_call: cython.bint  # which raises for any failure during it, even if another has done so
-    failures_before: i64
-
-    def __dealloc__(self) -> None:
-        if (failure := end_watch(self)) is not None:
-            report_unraisable(failure)
-
-
-@cython.cfunc
-def begin_watch(memory: Memory | None, is_call: cython.bint) -> Watch:
-    watch: Watch = Watch.__new__(Watch)
-    callback = callback_in(memory)
-    if callback is not None and callback.stops:
-        with cython.critical_section(callback):
-            callback.watchers += 1
-            callback.calls += is_call
-            watch.failures_before = callback.failure_count
-        watch.callback, watch.is_call = callback, is_call
-    return watch
-
-
-@cython.cfunc
-def end_watch(watch: Watch) -> Any:
-    """The exception that the watcher must raise, or None."""
-    callback, watch.callback = watch.callback, None
-    if callback is None:
-        return None
-    with cython.critical_section(callback):
-        failure = callback.failure
-        is_new: cython.bint = watch.is_call and watch.failures_before < callback.failure_count
-        is_due: cython.bint = callback.is_stopped or is_new
-        callback.is_stopped = False
-        callback.watchers -= 1
-        callback.calls -= watch.is_call
-        if not callback.calls:
-            callback.failure = None
-    return failure if is_due else None
+    callback: Callback | None = (
+        cython.cast(Code, payload).callback if type(payload) is Code else None
+    )
+    return callback.watchers if callback is not None and callback.stops else None
 
 
 @cython.no_gc_clear
@@ -329,7 +302,7 @@ class FunctionPointer(Pointer):
     """The compiled part of `tfptr.FunctionPointer`."""
 
     def __enter__(self) -> Self:
-        watches = [begin_watch(memory_of(share_in(self)), False)]
+        watches = [begin_watch(watchers_in(memory_of(share_in(self))), False)]
         with cython.critical_section(self):
             if self._pending is None:
                 self._pending = watches

@@ -18,6 +18,7 @@ from tfptr.core.c_api import (
     PyType_IsSubtype,
     PyVectorcall_NARGS,
     address_bits,
+    atomic_add,
     call_one,
     i64,
     items_of,
@@ -28,7 +29,7 @@ from tfptr.core.c_api import (
     swap_call_state,
     use_vectorcall,
 )
-from tfptr.core.callbacks import Watch, begin_watch, end_watch
+from tfptr.core.callbacks import watchers_in
 from tfptr.core.conversion import (
     AS_FUNCTION,
     AS_HANDLE,
@@ -36,23 +37,35 @@ from tfptr.core.conversion import (
     AS_RECEIVER,
     Conversion,
     as_target,
+    copy_for_c,
     pin_for_c,
     pointer_from_c,
-    text_bytes,
+    record_from_c,
     value_for_c,
     verdict_on,
 )
-from tfptr.core.handle import Destructor, Handle, c_pointer, own_handle
+from tfptr.core.handle import (
+    Destructor,
+    Handle,
+    Reference,
+    c_pointer,
+    hold_alone,
+    move_handle,
+    own_handle,
+)
 from tfptr.core.holders import CData
 from tfptr.core.interrupts import raise_first
 from tfptr.core.layout import number_bits, read_number
 from tfptr.core.links import store_link
-from tfptr.core.memory import Memory
+from tfptr.core.memory import Guard, Memory
 from tfptr.core.pointer import Pointer
 from tfptr.core.share import FIXED, MANAGED, Share, is_unclaimed, root_of, same_extent
 from tfptr.core.state import pointer_to, share_in
+from tfptr.core.watches import Watch, begin_watch, end_watch
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, RangeError
 from tfptr.runtime import ffi, lib
+
+AS_REPLACED = cython.declare(cython.int, -1)  # beside the verdicts: a handle that C may change
 
 c_call = cython.declare(Dynamic, lib.tfp_py_call)
 
@@ -71,8 +84,11 @@ class Argument:
     address: i64  # for a receiver, C writes this
     is_child: cython.bint
     watch: Watch | None
+    loans: Guard | None  # that counts this call
 
     def __dealloc__(self) -> None:
+        if self.loans is not None:
+            atomic_add(cython.address(self.loans.calls), -1)
         if self.verdict == AS_RECEIVER:
             self.pointer._is_receiving = False
 
@@ -80,14 +96,14 @@ class Argument:
 @cython.final
 @cython.cclass
 class Function:
-    """`native` is cffi's function. `extra` converts what a variadic one is given besides."""
+    """A C function. It checks each argument against its type, and pins it for the call."""
 
     vectorcall: Borrowed
-    native = cython.declare(Dynamic, visibility="readonly")
+    native = cython.declare(Dynamic, visibility="readonly")  # cffi's
     name = cython.declare(Dynamic, visibility="readonly")
     address: i64
     parameters: tuple[Any, ...]
-    extra: Any
+    extra: Any  # for a variadic function, gives the Conversion of a further argument
     result: Conversion
     check: Any
     last_frame: Any  # an address on the stack, which a loop repeats
@@ -105,6 +121,10 @@ class Function:
         for conversion in self.parameters:
             self.points_back |= cython.cast(Conversion, conversion).holds_pointers
         use_vectorcall(self, cython.address(self.vectorcall), call_function)
+
+    @property
+    def __name__(self) -> Any:
+        return self.name
 
     def __repr__(self) -> str:
         return f"<C function {self.name}: {ffi.typeof(self.native).cname}>"
@@ -147,9 +167,9 @@ def call_function(
                 pin = find_address(function, conversion, value, cython.address(frame.words[index]))
             else:
                 objects = objects or [None] * count
+                if conversion.is_record and isinstance(value, Pointer):
+                    pin = pin_of(value)
                 objects[index] = value if conversion.is_pointer else value_for_c(conversion, value)
-                if isinstance(value, Pointer):
-                    pin = pin_of(value)  # for the pointers that are stored in a struct
             if pin is None:
                 continue
             if second_pin is None and type(pin) is not Argument:
@@ -177,7 +197,7 @@ def call_function(
         address: i64 = frame.result if is_direct else address_bits(call_one(c_address, result))
         result = pointer_from_call(conversion, address, pins)
     elif conversion.is_record:
-        result = conversion._from_value(result)
+        result = record_from_c(conversion, result)
     elif is_direct and conversion.is_integer:
         result = read_number(conversion.number, cython.cast(i64, cython.address(frame.result)))
     return result if function.check is None else function.check(result, function.name)
@@ -202,7 +222,9 @@ def check_count(function: Function, count: i64, has_keywords: cython.bint) -> Do
         raise ArgumentError(f"a call can have {MAX_ARGUMENTS} arguments, not {count}")
     if count < declared or function.extra is None:
         least = "" if function.extra is None else "at least "
-        raise ArgumentTypeError(f"{name} takes {least}{declared} arguments, not {count}")
+        raise ArgumentTypeError(
+            f"{name} takes {least}{declared} argument{'s' * (declared != 1)}, not {count}"
+        )
 
 
 @cython.cfunc
@@ -234,12 +256,14 @@ def find_address(
     if not isinstance(value, Pointer):
         if value is None:
             return None
+        if type(value) is Reference:
+            return begin_replacing(conversion, cython.cast(Reference, value).handle, address)
         if not function.points_back:
-            if type(value) is str and conversion.takes_text:
-                value = text_bytes(value)
-            if type(value) is bytes and conversion.takes_bytes:
-                address[0] = cython.cast(i64, PyBytes_AS_STRING(value))
-                return value
+            is_bytes: cython.bint = type(value) is bytes and conversion.takes_bytes
+            data = value if is_bytes else copy_for_c(conversion, value)
+            if data is not None:
+                address[0] = cython.cast(i64, PyBytes_AS_STRING(data))
+                return data
         value = as_target(conversion, value)
     pointer: Pointer = cython.cast(Pointer, value)
     share, verdict = share_in(pointer), verdict_on(conversion, pointer)
@@ -250,12 +274,16 @@ def find_address(
         return None
     if function.may_free and not memory.is_disowned:
         check_not_freeing(function, pointer, share, memory)
-    if verdict != AS_FUNCTION and (verdict == AS_HANDLE or not function.points_back):
+    needs_more: cython.bint = verdict == AS_FUNCTION or memory.is_loan
+    if not needs_more and (verdict == AS_HANDLE or not function.points_back):
         return memory
     argument: Argument = Argument.__new__(Argument)
     argument.pointer, argument.share, argument.memory = pointer, share, memory
     argument.verdict, argument.address = verdict, address[0]
-    argument.watch = begin_watch(memory, True) if verdict == AS_FUNCTION else None
+    if memory.is_loan:
+        argument.loans = memory.guard
+        atomic_add(cython.address(cython.cast(Guard, argument.loans).calls), 1)
+    argument.watch = begin_watch(watchers_in(memory), True) if verdict == AS_FUNCTION else None
     return argument
 
 
@@ -283,10 +311,28 @@ def begin_receiving(handle: Handle, address: cython.pointer[i64]) -> Argument:
         handle._is_receiving |= is_empty
     if not is_empty:
         name = type(handle).__name__
-        raise ArgumentError(f"this {name} is, or has been, in use; pass an empty {name}()")
+        raise ArgumentError(
+            f"this {name} is, or has been, in use; pass an empty one, or by_reference()"
+        )
     argument.pointer, argument.verdict = handle, AS_RECEIVER
     if parent is not None:
         argument.memory, argument.is_child = pin_of(parent), isinstance(parent, Handle)
+    address[0] = cython.cast(i64, cython.address(argument.address))
+    return argument
+
+
+@cython.cfunc
+def begin_replacing(
+    conversion: Conversion, handle: Handle, address: cython.pointer[i64]
+) -> Argument:
+    """For `handle.by_reference()`."""
+    if verdict_on(conversion, handle) != AS_RECEIVER:
+        raise ArgumentTypeError("by_reference() is for a pointer to a pointer")
+    if not handle._address:
+        return begin_receiving(handle, address)
+    argument: Argument = Argument.__new__(Argument)
+    argument.memory, argument.share = hold_alone(handle), share_in(handle)
+    argument.pointer, argument.verdict, argument.address = handle, AS_REPLACED, handle._address
     address[0] = cython.cast(i64, cython.address(argument.address))
     return argument
 
@@ -326,6 +372,10 @@ def finish_argument(argument: Argument, pins: list[Any]) -> Done:
             argument.memory,
             argument.is_child,
         )
+    elif argument.verdict == AS_REPLACED:
+        move_handle(
+            cython.cast(Handle, argument.pointer), argument.share, argument.memory, argument.address
+        )
     elif argument.verdict == AS_POINTERS and argument.share.end - argument.address >= 8:
         address: i64 = load_bits(argument.address, 8)
         if not argument.share.is_readonly and (inner := share_around(address, pins)) is not None:
@@ -340,7 +390,7 @@ def share_around(address: i64, pins: list[Any]) -> Share | None:
             argument: Argument = pin
             share = argument.share
             if (
-                argument.verdict != AS_RECEIVER
+                argument.verdict not in (AS_RECEIVER, AS_REPLACED)
                 and share.start <= address < share.end
                 and root_of(share).origin == MANAGED
             ):

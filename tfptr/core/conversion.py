@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
+from os import fsdecode
 from typing import TYPE_CHECKING, Any
 
 import cython
 
-from tfptr.core.access import load, store
-from tfptr.core.adoption import borrowed_memory
+from tfptr.core.access import NO_LINKS, load, store, view, write_from
+from tfptr.core.adoption import borrowed_memory, c_address
+from tfptr.core.allocation import allocate_elements
 from tfptr.core.c_api import (
     FREE_THREADED,
     Borrowed,
     Dynamic,
     PyBytes_AS_STRING,
-    PyBytes_FromStringAndSize,
     PyObject_CheckBuffer,
+    PyUnicode_AsEncodedString,
+    call_one,
     i64,
-    memcpy,
+    nearest_i64,
 )
 from tfptr.core.callbacks import code_of
 from tfptr.core.handle import empty_error
 from tfptr.core.layout import Layout, number_bits
 from tfptr.core.memory import Memory, new_memory
-from tfptr.core.pointer import Pointer, wrap
+from tfptr.core.pointer import Pointer, from_buffer, wrap
 from tfptr.core.share import FIXED, Share, foreign_share, memory_in, new_share
 from tfptr.core.state import bounds_error, memory_at_position, new_pointer, pointer_to, share_in
 from tfptr.core.user_data import is_token, user_object
 from tfptr.errors import ArgumentError, ArgumentTypeError
-from tfptr.runtime import MISSING, encode_text
+from tfptr.runtime import MISSING, ffi
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+address_of_record = cython.declare(Dynamic, ffi.addressof)
 
 # How a class of pointers suits a parameter.
 AS_MEMORY = cython.declare(cython.int, 0)
@@ -56,7 +61,10 @@ class Conversion:
     number = cython.declare(Layout, visibility="public")  # if cffi takes it as an int or a float
     is_integer = cython.declare(cython.bint, visibility="public")  # a `number`, but no float
     takes_bytes = cython.declare(cython.bint, visibility="public")
-    takes_text = cython.declare(cython.bint, visibility="public")  # as UTF-8
+    refuses_null = cython.declare(cython.bint, visibility="public")  # in a typed pointer
+    items = cython.declare(Layout, visibility="public")  # the numbers that it points to
+    encoding = cython.declare(bytes, visibility="public")  # if those are characters
+    record_pointer = cython.declare(Dynamic, visibility="public")  # cffi's `T *` for a struct
     array_class = cython.declare(Dynamic, visibility="public")  # wraps a buffer for it
     least_size = cython.declare(i64, visibility="public")  # of the struct that it points to
     classes = cython.declare(list[Any], visibility="public")  # C's values are of the first
@@ -77,25 +85,29 @@ class Conversion:
     def _to_value(self, value: Any) -> Any:
         raise NotImplementedError
 
-    def _from_value(self, value: Any) -> Any:
-        """For a struct by value, and for the address of a function."""
+    def _function_at(self, address: Any) -> Any:
         raise NotImplementedError
 
 
 @cython.cfunc
-def text_bytes(text: str) -> bytes:
-    """A copy that C may write to."""
-    try:
-        data: bytes = text.encode()
-    except UnicodeError:
-        data = encode_text(text)  # raises the same, as an error of ours
-    if b"\0" in data:
+def copy_for_c(conversion: Conversion, value: Any) -> bytes | None:
+    """A text with its terminator, or a list's numbers. Python shares only the shortest bytes, so
+    this has a spare unit at its end, and C may write to it."""
+    if conversion.items is not None and (type(value) is list or type(value) is tuple):
+        return conversion.items.pack((*value, 0, 0))
+    if conversion.encoding is None:
+        return None
+    if type(value) is not str:
+        if not isinstance(value, str) and not hasattr(type(value), "__fspath__"):
+            return None
+        value = str.__str__(fsdecode(value))
+    text: str = value
+    if "\0" in text:
         raise ArgumentError("C would end this text at its null character; pass bytes to keep that")
-    if len(data) > 1:
-        return data
-    unshared: bytes = PyBytes_FromStringAndSize(cython.NULL, 1)  # Python shares shorter ones
-    memcpy(PyBytes_AS_STRING(unshared), PyBytes_AS_STRING(data), 1)
-    return unshared
+    try:
+        return PyUnicode_AsEncodedString(text + "\0\0", conversion.encoding, b"surrogateescape")
+    except UnicodeError as error:
+        raise ArgumentError(str(error)) from None
 
 
 @cython.cfunc
@@ -105,12 +117,17 @@ def as_target(conversion: Conversion, value: Any) -> Pointer | None:
         return None
     if isinstance(value, Pointer):
         return value
-    is_text: cython.bint = type(value) is str and conversion.takes_text
-    if is_text or (type(value) is bytes and conversion.takes_bytes):
-        data: bytes = text_bytes(value) if is_text else value
+    is_bytes: cython.bint = type(value) is bytes and conversion.takes_bytes
+    data: bytes | None = value if is_bytes else copy_for_c(conversion, value)
+    if data is not None:
         start: i64 = cython.cast(i64, PyBytes_AS_STRING(data))
-        share = new_share(FIXED, new_memory(None, data), start, start + len(data) + 1)
-        share.is_readonly = not is_text
+        size: i64 = len(data) + 1  # with the terminator that all bytes have
+        if not is_bytes:
+            size -= 1 + cython.cast(Layout, conversion.items).size * (
+                1 + isinstance(value, (list, tuple))
+            )
+        share = new_share(FIXED, new_memory(None, data), start, start + size)
+        share.is_readonly = is_bytes
         return cython.cast(Pointer, pointer_to(conversion.array_class, share, start, 0))
     if (
         conversion.array_class is not None
@@ -153,7 +170,7 @@ def pin_for_c(
     if verdict == AS_RECEIVER:
         raise ArgumentTypeError(f"a {type(pointer).__name__} can be filled only by a call")
     if not address[0]:
-        if verdict == AS_HANDLE:
+        if verdict == AS_HANDLE or (conversion.refuses_null and pointer._layout.kind):
             raise empty_error(pointer)
         return None
     if not share.is_sized and not pointer._position and (memory := memory_in(share)) is not None:
@@ -190,11 +207,25 @@ def target_to_store(conversion: Conversion, value: Any) -> Pointer | None:
 @cython.cfunc
 @cython.inline
 def value_for_c(conversion: Conversion, value: Any) -> Any:
-    """For a type that is not a pointer."""
+    """For a type that is not a pointer. A Struct is not copied, so the caller must have a pin."""
     if conversion.number is not None and isinstance(value, (int, float)):
         number_bits(conversion.number, value)
         return value
+    if isinstance(value, Pointer) and conversion.is_record:
+        pointer: Pointer = value
+        if pointer._layout.pointer_type is conversion.record_pointer:
+            return from_buffer(conversion.record_pointer, view(pointer, 0, pointer._layout.size))[0]
     return conversion._to_value(value)
+
+
+@cython.cfunc
+def record_from_c(conversion: Conversion, value: Any) -> Any:
+    """A copy of cffi's struct, as a Struct."""
+    record = new_pointer(conversion.classes[0])
+    allocate_elements(record, 1, False, None, False)
+    origin: i64 = nearest_i64(call_one(c_address, address_of_record(value)))
+    write_from(record, 0, NO_LINKS, origin, record._layout.size)
+    return record
 
 
 @cython.cfunc
@@ -203,7 +234,7 @@ def pointer_from_c(conversion: Conversion, address: i64) -> Any:
     if not address:
         return None
     if conversion.is_function:
-        return conversion._from_value(address)
+        return conversion._function_at(address)
     if is_token(address):
         return user_object(address)
     memory = borrowed_memory(None)

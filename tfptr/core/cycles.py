@@ -111,7 +111,7 @@ def release_unreachable(survivors: list[Any]) -> cython.void:
     # No block is freed until every deallocator has run, since each may read the others' views.
     successors = []
     successor: Memory | None = None
-    for each in holders_first(dead):
+    for each in children_first(holders_first(dead)):
         successor = successor_of(each)
         successors.append(successor)
         for share in shares.get(each, ()):
@@ -153,6 +153,28 @@ def holders_first(memories: list[Any]) -> list[Any]:
             stack.append((memory, True))
             stack += [(each, False) for each in held_by(memory)]
     order.reverse()
+    return order
+
+
+@cython.cfunc
+def children_first(memories: list[Any]) -> list[Any]:
+    """In a ring, a stored pointer's claim to go second must give way to a parent's."""
+    wanted, order = set(memories), []
+    children: dict[Any, Any] = {}
+    for memory in memories:
+        parent = memory.parent
+        while type(parent) is Memory and parent not in wanted:
+            parent = parent.parent
+        if type(parent) is Memory:
+            children.setdefault(parent, []).append(memory)
+    stack = memories[::-1]
+    while stack:
+        memory = stack.pop()
+        if memory in children:
+            stack += [memory, *reversed(children.pop(memory))]
+        elif memory in wanted:
+            wanted.remove(memory)
+            order.append(memory)
     return order
 
 

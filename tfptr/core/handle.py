@@ -19,27 +19,23 @@ from tfptr.core.c_api import (
     Switch,
     call_one,
     i64,
-    referent,
     thread_serial,
     times,
 )
 from tfptr.core.calls import Function
 from tfptr.core.conversion import verdict_on
-from tfptr.core.inbox import deliver_messages
-from tfptr.core.interrupts import is_interrupt, raise_first
+from tfptr.core.families import add_child, end_family, guard_of, lent_share, loans_of, owner_in
+from tfptr.core.interrupts import has_not_begun, is_interrupt
 from tfptr.core.layout import as_i64
 from tfptr.core.memory import Guard, Memory, new_memory, obtain, on_release
 from tfptr.core.pointer import Pointer, from_buffer
 from tfptr.core.share import (
-    CLOSABLE,
-    FIXED,
+    COUNTED,
     Share,
     claim,
     close_share,
-    end_share,
     is_unclaimed,
     memory_of,
-    new_share,
     revoke,
     root_of,
     whole_of,
@@ -90,33 +86,16 @@ def destroy(memory: Memory) -> None:
         argument = ffi.new(destructor.reference_type, argument)
     elif type(function) is not Function:
         argument = ffi.cast(destructor.pointer_type, argument)
-    if type(function) is Function or type(getattr(function, "func", None)) is Function:
-        guard.destructor = None  # an interrupt on entry would be to a callback, after C has begun
     try:
         result = function(argument)
     except BaseException as error:
+        if not has_not_begun(function, error):
+            guard.destructor = None
         if guard.closer != thread_serial() or is_interrupt(error):
             raise
         guard.failure = error
     else:
         guard.result = result if guard.closer == thread_serial() else None
-
-
-@cython.cfunc
-def guard_of(memory: Memory) -> Guard:
-    if memory.guard is None:
-        made: Guard = Guard.__new__(Guard)
-        with cython.critical_section(memory):
-            if memory.guard is None:
-                memory.guard = made
-    return cython.cast(Guard, memory.guard)
-
-
-@cython.cfunc
-def owner_in(guard: Guard) -> Share | None:
-    with cython.critical_section(guard):
-        owner = guard.owner
-    return None if owner is None else referent(owner)
 
 
 @cython.cfunc
@@ -131,14 +110,8 @@ def own_handle(handle: Handle, address: i64, parent: Memory | None, is_child: cy
     share = owning_share(memory, address, 0, True)
     guard.owner = ref(share)
     is_orphan: cython.bint = False
-    if parent is not None and is_child:
-        elder = guard_of(parent)
-        first: dict[Any, Any] = {}
-        with cython.critical_section(elder):
-            if elder.children is None:
-                elder.children = first
-            guard.siblings, is_orphan = elder.children, elder.is_closed
-            guard.siblings[guard] = None
+    if parent is not None and (is_child or parent.guard is not None):
+        is_orphan = not add_child(guard_of(parent), guard)
     bind(handle, share, address, 0)
     replace_parent(handle, None)
     announce(handle, share)
@@ -154,80 +127,43 @@ def replace_parent(handle: Handle, parent: Pointer | None) -> Done:
 
 
 @cython.cfunc
-def family_of(guard: Guard) -> list[Any]:
-    """It and all that depend on it, each before its own dependants."""
-    family: list[Any] = [guard]
-    for guard in family:
-        with cython.critical_section(guard):
-            loans, children = guard.loans, guard.children
-        if children is not None:
-            family += children
-        if loans is not None:
-            family.append(loans)
-    return family
+def owns_object(share: Share, memory: Memory) -> cython.bint:
+    return share.kind == COUNTED and memory.guard is not None and memory.guard.address != 0
 
 
 @cython.cfunc
-def check_unpinned(family: list[Any], handle: Handle, action: Any) -> Done:
-    guard: Guard
-    for guard in family:
-        if guard.pins:
-            deliver_messages()  # Arrow and TensorFlow let go of their views by message
-        if guard.pins:
-            holder = "a view, a cdata or a stored pointer"
-            held = "it" if guard is family[0] and guard.address != 0 else "what depends on it"
-            raise InUseError(f"cannot {action} this {type(handle).__name__}: {holder} holds {held}")
+def hold_alone(handle: Handle) -> Memory:
+    """For a call that may free or move the object. Nothing else may be using it."""
+    memory, name = pin_of(handle), type(handle).__name__
+    if not owns_object(share_in(handle), memory):
+        raise ArgumentError(f"this {name} does not own its object")
+    guard: Guard = cython.cast(Guard, memory.guard)
+    if not guard.pins and not guard.children:
+        handle.invalidate()
+    if Py_REFCNT(memory) > 2:
+        raise InUseError(f"cannot replace this {name}: a child, a cdata, a field or a call holds it")
+    return memory
 
 
 @cython.cfunc
-def end_family(family: list[Any], reason: Any) -> Any:
-    """Ends dependants first. Returns the result of the first one's destructor, if that ran."""
-    guard: Guard
-    failures: list[Any] = []
-    result: Dynamic = None
-    for guard in reversed(family):
-        with cython.critical_section(guard):
-            is_ours: cython.bint = not guard.closer
-            guard.is_closed = guard.address != 0
-            guard.closer = guard.closer or thread_serial()
-        share = owner_in(guard)
-        if share is not None:
-            end_share(share, True, True, None if guard is family[0] and guard.is_closed else reason)
-        share, result = None, None
-        if is_ours:
-            result, guard.result = guard.result, None
-            if guard.failure is not None:
-                failures.append(guard.failure)
-            guard.failure, guard.closer = None, 0
-    if failures:
-        raise_first(failures)
-    return result
+def move_handle(handle: Handle, share: Share, memory: Memory, address: i64) -> Done:
+    """C has put another object, or none, in the place of the old one. Casts keep the old address,
+    which is then outside their share."""
+    guard: Guard = cython.cast(Guard, memory.guard)
+    if address:
+        guard.address = share.start = share.end = handle._address = address
+    else:
+        guard.destructor = None
+        if revoke(share, "C has freed it"):
+            handle._address = 0
 
 
-@cython.cfunc
-def lent_share(memory: Memory, address: i64) -> Share:
-    """A share of unknown size. All that a handle has lent since `invalidate` have one parent."""
-    guard = guard_of(memory)
-    if guard.loans is None:
-        made: Guard = Guard.__new__(Guard)
-        with cython.critical_section(guard):
-            if guard.loans is None:
-                guard.loans = made
-    loans: Guard = cython.cast(Guard, guard.loans)
-    root = owner_in(loans)
-    if root is None or memory_of(root) is None:
-        loan = new_memory(None, memory)
-        loan.guard, loan.is_borrowed, loan.is_beyond, loan.is_loan = loans, True, True, True
-        fresh = new_share(FIXED, loan, 0, 0)
-        fresh.is_lent, reference = True, ref(fresh)
-        with cython.critical_section(loans):
-            other: Share | None = None if loans.owner is None else referent(loans.owner)
-            root = other if other is not None and other is not root else fresh
-            if root is fresh:
-                loans.owner = reference
-    share = new_share(CLOSABLE, None, address, address)
-    share.parent, share.is_sized = root, False
-    return share
+@cython.final
+@cython.cclass
+class Reference:
+    """What `Handle.by_reference` returns."""
+
+    handle: Handle
 
 
 @cython.no_gc_clear
@@ -277,15 +213,16 @@ class Handle(Pointer):
         """
         share = whole_of(share_in(self))
         memory = memory_of(share)
-        guard: Guard | None = None if memory is None else memory.guard
+        guard: Guard | None = None
+        if memory is not None and owns_object(share, memory):
+            guard = memory.guard
         memory = None
         replace_parent(self, None)
-        if guard is None or owner_in(guard) is not share:
+        if guard is None:
             close_share(share, True)
             return None
-        family = family_of(guard)
-        check_unpinned(family, self, "close")
-        return end_family(family, "the handle that it depends on has been closed")
+        reason = "the handle that it depends on has been closed"
+        return end_family(guard, share, "close", type(self).__name__, reason)
 
     def borrow(
         self,
@@ -328,20 +265,20 @@ class Handle(Pointer):
     def invalidate(self) -> None:
         """Ends every pointer that has been borrowed, before the library reuses their memory. It
         raises BufferError, and changes nothing, while anything else uses one."""
-        guard = pin_of(self).guard
-        loans: Guard | None = None if guard is None else guard.loans
-        if loans is None:
-            return
-        root = owner_in(loans)
-        if root is None and not loans.pins and loans.loans is None and not loans.children:
-            return
-        family = family_of(loans)
-        check_unpinned(family, self, "invalidate")
-        if len(family) == 1 and root is not None and (loan := memory_of(root)) is not None:
-            if Py_REFCNT(loan) > 2:
-                name = type(self).__name__
-                raise InUseError(f"cannot invalidate this {name}: a call is using its memory")
-        end_family(family, "the handle that lent it has been invalidated")
+        memory, name = pin_of(self), type(self).__name__
+        if memory.is_loan:
+            raise ArgumentError(f"this {name} is borrowed; invalidate the handle that lent it")
+        loans: Guard | None = None if memory.guard is None else loans_of(memory.guard)
+        if loans is not None and not loans.is_closed:
+            reason = "the handle that lent it has been invalidated"
+            end_family(loans, owner_in(loans), "invalidate", name, reason)
+
+    def by_reference(self) -> Reference:
+        """The handle, for a `T **` through which C reads the object and may also replace or free
+        it. The handle then owns whatever C has left there, or is empty. This invalidates it."""
+        reference: Reference = Reference.__new__(Reference)
+        reference.handle = self
+        return reference
 
     def _keep(self, pointer: Pointer, key: Any) -> Any:
         memory, share = pin_of(self), share_in(pointer)
@@ -372,4 +309,6 @@ class Handle(Pointer):
 
 @cython.ccall
 def empty_error(handle: Pointer) -> Any:
-    return NullPointerError(f"this {type(handle).__name__} is empty; pass None for a null pointer")
+    return NullPointerError(
+        f"this {type(handle).__name__} is empty; pass None if C should get null"
+    )

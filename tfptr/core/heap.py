@@ -7,7 +7,7 @@ from typing import Any
 import cython
 
 from tfptr.core.access import copy
-from tfptr.core.adoption import Finalizer, being_released, open_memory
+from tfptr.core.adoption import Finalizer, being_released, c_call_deallocator, open_memory
 from tfptr.core.allocation import tell_tracers
 from tfptr.core.c_api import (
     Class,
@@ -36,7 +36,6 @@ from tfptr.core.state import (
 from tfptr.errors import ArgumentError
 from tfptr.runtime import MAX_SIZE, lib
 
-c_call_deallocator = cython.declare(Dynamic, lib.tfp_py_call_deallocator)
 libc_free = cython.declare(Dynamic, lib.tfp_py_libc_free())
 
 

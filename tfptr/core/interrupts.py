@@ -6,7 +6,9 @@ raised again in the main thread as soon as that is back in the program.
 
 from __future__ import annotations
 
+from functools import partial
 from opcode import opmap
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import cython
@@ -61,6 +63,22 @@ def struck_on_entry(error: Any) -> cython.bint:
         return False
     first = traceback.tb_frame.f_code.co_code[::2].find(opmap.get("RESUME", 0))
     return bool(traceback.tb_lasti <= 2 * max(first, 0))
+
+
+@cython.cfunc
+def has_not_begun(function: Any, error: Any) -> cython.bint:
+    """Whether it was this very function that an interrupt struck on entry. Had the function been
+    C's, or compiled, it would have been one that it called."""
+    while isinstance(function, (partial, MethodType)):
+        function = function.func if isinstance(function, partial) else function.__func__
+    if type(function) is not FunctionType:
+        function = getattr(type(function), "__call__", None)  # noqa: B004
+    code = getattr(function, "__code__", None)
+    return (
+        is_interrupt(error)
+        and struck_on_entry(error)
+        and error.__traceback__.tb_frame.f_code is code
+    )
 
 
 @cython.cfunc

@@ -18,7 +18,7 @@ from tfptr.core.c_api import (
     resume_collector,
     store_bits,
 )
-from tfptr.core.handle import lent_share
+from tfptr.core.families import lent_share
 from tfptr.core.holders import (
     links_in_c,
     links_of,
@@ -98,7 +98,7 @@ def link_within(link: Share | None, links: Links) -> Share | None:
 def share_from(link: Share | None, memory: Memory, address: i64) -> Share:
     """The share of a pointer that has been read from a field of `memory`."""
     if link is None and memory.is_loan:
-        return lent_share(memory.parent, address)
+        return lent_share(memory, address)
     if link is None:
         return foreign_share(memory_beyond(memory), address)
     if link.parent is not None:

@@ -121,7 +121,9 @@ class Guard:
     """What it takes to end a handle, or the pointers that it has lent, on demand. A Guard holds no
     Memory, so a parent's can list its children's and keep none of them alive."""
 
-    pins: i64  # views and stored pointers; calls in progress do not count
+    pins: i64  # views and stored pointers
+    calls: i64  # in progress, that use borrowed memory
+    enders: i64  # threads that are ending it, or have done so
     owner: Any  # weakly, the Share to end
     loans: Guard | None
     children: dict[Any, Any] | None  # the keys are Guards, oldest first

@@ -25,7 +25,15 @@ from tfptr.core.layout import Layout, as_i64, encode_number, number_bits, read_n
 from tfptr.core.links import move_or_fill_all
 from tfptr.core.pointer import Pointer
 from tfptr.core.share import memory_in
-from tfptr.core.state import null_error, reach, reach_in, share_in
+from tfptr.core.state import (
+    null_error,
+    position_address,
+    reach,
+    reach_in,
+    share_in,
+    state_size,
+    unknown_size,
+)
 from tfptr.core.views import export_of, holds
 from tfptr.errors import ArgumentError, BoundsError
 from tfptr.runtime import MISSING, as_long_count, as_slice, as_span
@@ -98,13 +106,26 @@ def field_accessor(layout: Layout, offset: i64) -> Callable[..., Any]:
 # ---- Position..limit as a Python sequence ----
 
 
+@cython.cfunc
+def lacks_length(pointer: Pointer) -> cython.bint:
+    """As a pointer is that C gave, or that was read from a field."""
+    share = share_in(pointer)
+    if pointer._limit or pointer._capacity:
+        return False
+    if share.is_sized or (share.is_stated and not share.is_text):
+        return share.end - position_address(pointer) >= pointer._layout.size
+    return True
+
+
 @cython.ccall
 @cython.inline
 @cython.exceptval(-1, check=False)
 def length_of(pointer: Pointer) -> i64:
-    """Raises if the pointer is null."""
+    """Raises if the pointer is null, or nothing has said how long it is."""
     if not pointer._address or memory_in(share_in(pointer)) is None:
         raise null_error(pointer)
+    if not pointer._limit and lacks_length(pointer):
+        raise unknown_size(pointer)
     return max(0, plus(pointer._limit, -max(pointer._position, -0x7FFF_FFFF_FFFF_FFFF)))
 
 
@@ -131,10 +152,19 @@ def slice_of(pointer: Pointer, key: Any) -> Any:
         raise
     if step != 1:
         raise ArgumentError("a pointer cannot skip elements; slice p.numpy() for a step")
-    count: i64 = PySlice_AdjustIndices(
-        length_of(pointer), cython.address(start), cython.address(stop), 1
-    )
     size: i64 = pointer._layout.size
+    length: i64 = stop
+    if (
+        not pointer._limit
+        and 0 <= start
+        and 0 <= stop
+        and key.stop is not None
+        and lacks_length(pointer)
+    ):
+        state_size(pointer, plus(pointer._position, stop))  # as in `p[:n]`, for what C wrote
+    else:
+        length = length_of(pointer)
+    count: i64 = PySlice_AdjustIndices(length, cython.address(start), cython.address(stop), 1)
     if not count:  # to JavaCPP's calls, a limit of 0 alone would mean an unknown size
         return bounded_part(type(pointer), pointer, times(start, size), 0)
     return part_at(type(pointer), pointer, times(start, size), times(count, size), count)

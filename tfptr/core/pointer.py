@@ -47,12 +47,12 @@ from tfptr.core.state import (
     as_field,
     bind,
     cast_from,
-    checked_end,
     concrete_class,
     memory_at_position,
     move_address,
     new_pointer,
     share_in,
+    state_size,
 )
 from tfptr.core.views import PLAIN_BYTES, new_view, share_buffer
 from tfptr.runtime import MISSING, as_long, as_long_count, ffi
@@ -147,10 +147,7 @@ class Pointer:
         if capacity is MISSING:
             return self._capacity
         count: i64 = as_field(capacity, "the capacity", as_long_count)
-        share = share_in(self)
-        if not share.is_sized and self._address:
-            end: i64 = checked_end(self._address, times(count, self._layout.size))
-            share.end, share.is_text = max(share.end, end), False
+        state_size(self, count)
         self._limit = self._capacity = count
         return self
 

@@ -19,7 +19,7 @@ from tfptr.core.c_api import (
 )
 from tfptr.core.holders import parts_of, set_disowned
 from tfptr.core.interrupts import run_each
-from tfptr.core.memory import Memory, count_pin, on_release
+from tfptr.core.memory import Guard, Memory, count_pin, on_release
 from tfptr.errors import RangeError
 from tfptr.runtime import lib
 
@@ -66,6 +66,7 @@ class Share:
     origin: cython.char
     is_owner: Flag  # the block is open for as long as this is
     is_text: Flag  # a terminator ends it: it is a `char[N]`, or its size was found by looking
+    is_stated: Flag  # it is not sized, but a size has been stated, if only 0
     is_lent: Flag  # it is FIXED, yet will be revoked
     is_pin: Flag  # it is counted in its Memory's Guard
     is_inward: Flag  # a link into the bytes of its own field, which so has no Memory
@@ -143,7 +144,13 @@ def memory_of(share: Share) -> Memory | None:
     """None once the share has ended."""
     with cython.critical_section(share):
         memory, parent = share.memory, share.parent
-    return memory if parent is None else memory_of(parent)
+    if parent is None:
+        return memory
+    memory = memory_of(parent)
+    # The parent of borrowed pointers is not ended if the collector has hidden it from the Guard.
+    if memory is not None and memory.is_loan and cython.cast(Guard, memory.guard).is_closed:
+        return None
+    return memory
 
 
 @cython.ccall

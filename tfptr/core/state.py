@@ -157,6 +157,15 @@ def checked_end(address: i64, size: i64) -> i64:
     return address + size
 
 
+@cython.cfunc
+def state_size(pointer: Pointer, count: i64) -> Done:
+    """Believes that foreign memory has so many elements."""
+    share = share_in(pointer)
+    if not share.is_sized and pointer._address:
+        end: i64 = checked_end(pointer._address, times(count, pointer._layout.size))
+        share.end, share.is_text, share.is_stated = max(share.end, end), False, True
+
+
 # ---- Reaching the bytes ----
 
 
@@ -231,14 +240,22 @@ def null_error(pointer: Pointer) -> Any:
     return NullPointerError(f"{message}: {reason or 'it has been closed'}{history or ''}")
 
 
+@cython.cfunc
+def unknown_size(pointer: Pointer) -> Any:
+    name = type(pointer).__name__
+    if share_in(pointer).is_sized:
+        return BoundsError(f"this {name} has no capacity yet; state one with capacity(n)")
+    return BoundsError(
+        f"this {name} points to foreign memory of unknown size; "
+        "state the size with capacity(n) or adopt()"
+    )
+
+
 @cython.ccall
 def bounds_error(pointer: Pointer, share: Share, address: Any, size: Any) -> Any:
     name, extent, first = type(pointer).__name__, share.end - share.start, address - share.start
     if not share.is_sized and not extent:
-        return BoundsError(
-            f"this {name} points to foreign memory of unknown size; "
-            "state the size with capacity(n) or adopt()"
-        )
+        return unknown_size(pointer)
     return BoundsError(
         f"bytes {first} to {first + size} are outside the {extent} that this {name} can reach"
     )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import cython
 
 from tfptr.core.c_api import (
+    FREE_THREADED,
     Bytes,
     PyBUF_FORMAT,
     PyBUF_ND,
@@ -14,15 +15,16 @@ from tfptr.core.c_api import (
     PyBUF_WRITABLE,
     PyBuffer_IsContiguous,
     copy_buffer,
+    fence,
     i64,
     release_buffer,
     strchr,
     take_buffer,
 )
 from tfptr.core.layout import Layout
-from tfptr.core.memory import Memory, count_pin, new_memory
+from tfptr.core.memory import Guard, Memory, count_pin, new_memory
 from tfptr.core.share import CLOSABLE, Share, new_share
-from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError
+from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError, NullPointerError
 from tfptr.runtime import ffi
 
 PLAIN_BYTES = cython.declare(Layout, Layout())
@@ -81,6 +83,10 @@ def new_view(
     items: Layout = layout if layout is not None and layout.kind else PLAIN_BYTES
     view.memory, view.address, view.size, view.is_readonly = memory, address, size, is_readonly
     view.is_pin = count_pin(memory, 1)
+    if FREE_THREADED and view.is_pin:
+        fence()
+        if cython.cast(Guard, memory.guard).enders:
+            raise NullPointerError("another thread is closing or invalidating this memory's handle")
     view.format, view.item_size = items.format, items.size
     view.count = size if items.size == 1 else cython.cdiv(size, items.size)
     return view
@@ -146,7 +152,7 @@ def share_buffer(source: Any, layout: Layout, cls: Any, least_rank: cython.int) 
         check_elements(memoryview(source), layout, cls.__name__)
     if not PyBuffer_IsContiguous(buffer, b"A"):
         strides = memoryview(source).strides
-        raise ArgumentError(f"a {cls.__name__} needs contiguous memory, not strides {strides}")
+        raise ArgumentError(f"{cls.__name__} needs contiguous memory, not strides {strides}")
     if cython.cmod(buffer.len, layout.size):
         raise ArgumentError(
             f"{buffer.len} bytes are not a whole number of {layout.size}-byte elements"
@@ -166,7 +172,7 @@ def check_elements(view: Any, layout: Layout, name: Any) -> cython.void:
         raise ArgumentTypeError(f"a {name} cannot point to an array of Python objects")
     if layout.kind and not is_untyped(view):
         found = getattr(view.obj, "dtype", f"format {view.format!r}")
-        raise MismatchError(f"a {name} needs {layout.name} in native byte order, not {found}")
+        raise MismatchError(f"{name} needs {layout.name} in native byte order, not {found}")
 
 
 @cython.ccall

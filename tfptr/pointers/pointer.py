@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, overload
 
 from tfptr import core
 from tfptr.core import Call, Layout, as_pointer, as_pointer_class, layout_of
-from tfptr.errors import ArgumentError, ArgumentTypeError, MismatchError, NullPointerError
+from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError
 from tfptr.pointers import ctypes_types, deallocators
 from tfptr.pointers.destructors import deallocation
 from tfptr.pointers.foreign import (
@@ -20,7 +20,7 @@ from tfptr.pointers.foreign import (
     is_python_owned,
     pointer_type_of,
 )
-from tfptr.pointers.shaping import arranged, as_dtype
+from tfptr.pointers.shaping import arranged, as_dtype, number_class
 from tfptr.runtime import (
     MISSING,
     WORD_SIZE,
@@ -49,9 +49,6 @@ if TYPE_CHECKING:
     from tfptr.pointers.numbers import NumberPointer, Scalar
 
 P = TypeVar("P", bound="Pointer")
-
-# By the name of its dtype, each class that `Pointer.of` gives.
-number_classes: dict[str, type[Pointer]] = {}
 
 
 def byte_layout(size: int = 1) -> Layout:
@@ -131,10 +128,7 @@ class Pointer(core.Pointer):
     @staticmethod
     def of(dtype: Any, /) -> Any:
         """The typed pointer class for a NumPy number type, such as `np.uint32` or "complex64"."""
-        found = as_dtype(dtype)
-        if found.name not in number_classes or not found.isnative:
-            raise MismatchError(f"no pointer class holds {found}, only {', '.join(number_classes)}")
-        return number_classes[found.name]
+        return number_class(dtype) if type(dtype) in (type, str) else number_class(as_dtype(dtype))
 
     # ---- Ownership ----
 

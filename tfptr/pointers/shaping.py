@@ -1,11 +1,15 @@
-"""The options of `Pointer.numpy`: another dtype, shape, order or strides over the same bytes."""
+"""Dtypes as pointers take them: the class for one, and the options of `Pointer.numpy`."""
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from tfptr.errors import ArgumentError, ArgumentTypeError, BoundsError, MismatchError
 from tfptr.runtime import as_count, as_list, is_integer, wrong_type
+
+# By the name of its dtype, each class that `Pointer.of` gives.
+number_classes: dict[str, Any] = {}
 
 
 def as_dtype(dtype: Any) -> Any:
@@ -19,6 +23,14 @@ def as_dtype(dtype: Any) -> Any:
         raise ArgumentTypeError(f"{dtype!r} is not a dtype: {error}") from None
 
 
+@lru_cache(256)
+def number_class(dtype: Any) -> Any:
+    found = as_dtype(dtype)
+    if found.name not in number_classes or not found.isnative:
+        raise MismatchError(f"no pointer class holds {found}, only {', '.join(number_classes)}")
+    return number_classes[found.name]
+
+
 def arranged(array: Any, shape: Any, dtype: Any, order: Any, strides: Any) -> Any:
     """`array` has one dimension, and all the bytes that may be shown."""
     if not isinstance(order, str) or order.upper() not in ("C", "F"):
@@ -27,7 +39,7 @@ def arranged(array: Any, shape: Any, dtype: Any, order: Any, strides: Any) -> An
     if dtype.hasobject or not dtype.itemsize:
         raise MismatchError(f"native memory cannot be read as {dtype}")
     if strides is not None:
-        return _strided(array, _sizes(shape, "the shape"), dtype, _sizes(strides, "the strides"))
+        return _strided(array, _sizes(shape, "size"), dtype, _sizes(strides, "stride"))
     if dtype is not array.dtype:
         if array.nbytes % dtype.itemsize:
             raise ArgumentError(f"{array.nbytes} bytes are not a whole number of {dtype} elements")
@@ -39,8 +51,10 @@ def arranged(array: Any, shape: Any, dtype: Any, order: Any, strides: Any) -> An
 
 
 def _sizes(values: Any, what: str) -> list[int]:
+    if type(values) is not tuple:
+        values = [values] if is_integer(values) else as_list(values, f"the {what}s")
     return [
-        as_count(each, what) for each in ([values] if is_integer(values) else as_list(values, what))
+        each if type(each) is int and each >= 0 else as_count(each, f"a {what}") for each in values
     ]
 
 

@@ -23,28 +23,29 @@ _SWITCH_WORDS = {
 
 
 class Stats(NamedTuple):
-    """What `tfptr.stats()` returns. Sizes are in bytes."""
+    """What `tfptr.stats()` returns.
+
+    live_bytes, live_count          open pointers, arenas, vectors and queues; open owners
+    peak_bytes                      the most that live and pinned bytes have added up to
+    pinned_bytes, pinned_count      closed, but still held by a view or a stored pointer
+    pending_bytes, pending_count    handed to the deallocator thread
+    cached_bytes                    free pages, kept for reuse
+    thread_cached_bytes             free small blocks that threads keep at hand until they are idle
+    system_bytes                    all that has been taken from the system, resident or not
+    physical_samples                how often the process's memory use has been read
+    """
 
     live_bytes: int
-    """Requested bytes of open pointers, arenas, vectors and queues: `Pointer.totalBytes()`."""
     live_count: int
-    """Open, owning pointers: `Pointer.totalCount()`."""
     peak_bytes: int
-    """The most that live and pinned bytes have added up to."""
     pinned_bytes: int
-    """Closed, but still held by a view or a stored pointer."""
     pinned_count: int
     pending_bytes: int
-    """Handed to the deallocator thread."""
     pending_count: int
     cached_bytes: int
-    """Free, and kept for reuse."""
     system_bytes: int
-    """Everything that the runtime has taken from the system, resident or not."""
     physical_samples: int
-    """How often the process's memory use has been read."""
     thread_cached_bytes: int
-    """Free small blocks that threads keep at hand, beside `cached_bytes`."""
 
 
 def stats(*, reset_peak: bool = False) -> Stats:
