@@ -37,7 +37,10 @@ assert_type(floats.position(), int)
 assert_type(floats.position(0).limit(4).capacity(4), FloatPointer)
 assert_type(floats.getPointer(1), FloatPointer)
 assert_type(floats.getPointer(IntPointer).get(), int)
-assert_type(floats.numpy((2, 2)), NDArray[Any])
+assert_type(floats.numpy((2, 2)), NDArray[np.float32])
+assert_type(floats.numpy(dtype=np.uint8, strides=(1,)), NDArray[np.uint8])
+assert_type(floats.numpy(dtype="u1"), NDArray[Any])
+assert_type(Pointer.of(np.uint32)(1).numpy(), NDArray[np.uint32])
 assert_type(FloatPointer.uninitialized(1), FloatPointer)
 assert_type(tfptr.BoolPointer(1).get(), bool)
 assert_type(BytePointer(8).putInt(4, 1).getFloat(), float)
@@ -67,6 +70,17 @@ assert_type(tfptr.TensorHandleTF_OutputPairVector(1).second(0), TF_Output)
 assert_type(tfptr.WrappedAllocator().second(), tfptr.TrackingAllocator | None)
 assert_type(PaddingFIFOQueue.Capacity(1).Container("a"), PaddingFIFOQueue.Attrs)
 assert_type(PaddingFIFOQueue.Attrs().capacity_(), int)
+
+
+class Database(tfptr.Handle, ctype="void *"): ...
+
+
+output = TF_Output()
+output.index = 1
+with Database() as database:
+    assert_type(database.borrow(FloatPointer, None, 0), FloatPointer)
+    assert_type(database.keep(floats), FloatPointer)
+    assert_type(database.keep([]), tfptr.UserData)
 
 with tfptr.trace() as trace, tfptr.numpy_allocator(), tfptr.testing.assert_no_leaks():
     assert_type(trace.report(), str)
