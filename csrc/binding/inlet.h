@@ -3,6 +3,9 @@
  * Elements stay in the rings until someone needs them. A call of the queue pulls them in itself, so
  * a busy consumer costs its producers no system call. The inlet's thread sleeps on the channels. It
  * greets producers, notices their ends, and pulls for a consumer that waits or a ring that fills.
+ *
+ * With buckets, a budget or a max_wait, almost any element could be the one that a consumer needs.
+ * So after a pull that served nobody, the thread *naps* and pulls again, and is not woken for each.
  */
 #ifndef TFP_PY_INLET_H
 #define TFP_PY_INLET_H
@@ -26,6 +29,8 @@ typedef struct {
 
 typedef struct {
     tfp__feed feed; /* the queue's lock guards this */
+    size_t
+        unserved; /* and this: after a pull that can nap, the queue's count if nobody is served */
     tfp_queue *queue;
     uint64_t id;
     tfp__mapping hub;
@@ -39,7 +44,7 @@ typedef struct {
     size_t source_count;
     tfp__handle listener, hub_memory;
     tfp__record_reader reader;
-    bool has_thread;
+    bool has_thread, naps;
     tfp__condition thread_ended;
     size_t processes_met;
     int64_t processes[TFP__PROCESSES_REMEMBERED];
@@ -54,8 +59,9 @@ typedef struct {
 
 /* Tells the producers what the queue has room for, and what it waits for. */
 void tfp__inlet_publish(tfp__feed *feed, size_t room, size_t needed);
-/* Moves what the rings hold into the queue. If that is closed, it seals them first. */
-void tfp__inlet_pull(tfp__inlet *self);
+/* Moves what the rings hold into the queue. If that is closed, it seals them first. Only the thread
+ * `can_nap`. */
+void tfp__inlet_pull(tfp__inlet *self, bool can_nap);
 /* Closes the queue, unless it is closed, because "process N <what><detail>". */
 void tfp__inlet_fail(tfp__inlet *self, int64_t process, const char *what, const char *detail);
 /* After this, no producer can come. */

@@ -13,7 +13,13 @@ void tfp__inlet_publish(tfp__feed *feed, size_t room, size_t needed) {
     tfp__inlet *self = TFP__CONTAINER(feed, tfp__inlet, feed);
     tfp__hub *hub = (void *)self->hub.start;
     uint64_t limit = tfp__add(self->taken, room);
-    uint64_t wake_at = needed ? self->taken + (room && room < needed ? room : needed) : UINT64_MAX;
+    if (needed && self->unserved && self->unserved == self->queue->count) {
+        needed = SIZE_MAX;
+        self->naps = true;
+    }
+    self->unserved = 0;
+    uint64_t wake_at =
+        needed ? tfp__add(self->taken, room && room < needed ? room : needed) : UINT64_MAX;
     bool closes = self->queue->closed && !atomic_exchange(&self->is_closing, true);
     if (closes)
         hub->is_closed = true;
@@ -107,7 +113,7 @@ void tfp__inlet_close_doors(tfp__inlet *self) {
     self->is_over = true;
 }
 
-void tfp__inlet_pull(tfp__inlet *self) {
+void tfp__inlet_pull(tfp__inlet *self, bool can_nap) {
     if (self->is_over)
         return;
     bool is_closing = self->is_closing;
@@ -137,5 +143,6 @@ void tfp__inlet_pull(tfp__inlet *self) {
     self->taken += arrived.count;
     self->feed = (tfp__feed){tfp__inlet_publish, is_over, refusal, refused_size};
     tfp__buckets_add(self->queue, arrived);
+    self->unserved = can_nap && arrived.count ? self->queue->count : 0;
     tfp__queue_serve_and_unlock(self->queue);
 }

@@ -6,7 +6,7 @@
 
 #include <errno.h>
 
-enum { OWN_WATCHES = 2 };
+enum { OWN_WATCHES = 2, NAP = 250000 /* nanoseconds */ };
 
 static void inlet_report_death(tfp__inlet *self, int64_t process) {
     tfp__inlet_fail(self, process, "ended without closing its producer", "");
@@ -101,7 +101,6 @@ static void inlet_listen(tfp__inlet *self, const tfp__watch *watches) {
         if (!source->has_ended && (!watches || !source->watch || watches[source->watch].is_ready))
             source_listen(self, source);
     }
-    tfp__inlet_pull(self);
 }
 
 /* `watches` must have room for every source. Returns how many it has filled. */
@@ -125,12 +124,12 @@ static void *inlet_run(void *argument) {
         tfp__watch *watches = tfp__record_new(size);
         if (!watches) {
             inlet_report_error(self, -ENOMEM);
-            tfp__inlet_pull(self);
+            tfp__inlet_pull(self, false);
             break;
         }
         size_t count = inlet_list_watches(self, watches);
         tfp__unlock(&self->lock.mutex);
-        tfp__channels_wait(watches, count);
+        tfp__channels_wait(watches, count, self->naps ? NAP : -1);
         char bytes[256];
         tfp__handle none;
         if (watches[0].is_ready)
@@ -138,6 +137,8 @@ static void *inlet_run(void *argument) {
         tfp__lock(&self->lock.mutex);
         if (!self->is_over)
             inlet_listen(self, watches);
+        self->naps = false;
+        tfp__inlet_pull(self, true);
         tfp__record_free(watches, size);
     }
     self->has_thread = false;
@@ -214,7 +215,7 @@ void tfp_py_inlet_free(intptr_t address) {
     tfp__lock(&self->lock.mutex);
     if (self->has_thread) {
         self->is_closing = ((tfp__hub *)(void *)self->hub.start)->is_closed = true;
-        tfp__inlet_pull(self);
+        tfp__inlet_pull(self, false);
         self->is_over = true;
         tfp__channel_ring(self->bell[1]);
     }
@@ -257,7 +258,7 @@ void tfp_py_inlet_pull(intptr_t address) {
     if (!hub || (hub->reserved == self->taken && !self->is_closing))
         return;
     void *gil = inlet_enter(self);
-    tfp__inlet_pull(self);
+    tfp__inlet_pull(self, false);
     inlet_leave(self, gil);
 }
 
@@ -266,6 +267,7 @@ void tfp_py_inlet_listen(intptr_t address) {
     void *gil = inlet_enter(self);
     if (!self->is_over) {
         inlet_listen(self, NULL);
+        tfp__inlet_pull(self, false);
         tfp__channel_ring(self->bell[1]); /* the thread may have other channels to watch now */
     }
     inlet_leave(self, gil);

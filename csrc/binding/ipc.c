@@ -194,9 +194,9 @@ void tfp__channel_end(tfp__handle channel) {
     shutdown(channel, SHUT_RDWR);
 }
 
-void tfp__channels_wait(tfp__watch *watches, size_t count) {
+void tfp__channels_wait(tfp__watch *watches, size_t count, long pause) {
     _Static_assert(sizeof *watches == sizeof(struct pollfd), "a watch is a pollfd");
     for (size_t i = 0; i < count; i++)
         watches[i].wanted = POLLIN;
-    poll((void *)watches, count, -1);
+    ppoll((void *)watches, count, pause < 0 ? NULL : &(struct timespec){0, pause}, NULL);
 }

@@ -60,8 +60,9 @@ typedef struct tfp__watch { /* as struct pollfd */
     short wanted, is_ready;
 } tfp__watch;
 
-/* Until some have something to receive or accept. It may return for no reason. */
-void tfp__channels_wait(tfp__watch *watches, size_t count);
+/* Until some have something to receive or accept, or `pause` nanoseconds have passed. That is
+ * below a second, or negative for no end. It may return for no reason. */
+void tfp__channels_wait(tfp__watch *watches, size_t count, long pause);
 
 #pragma GCC visibility pop
 #endif

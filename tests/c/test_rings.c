@@ -104,7 +104,7 @@ static bool put(intptr_t target, size_t owner, size_t number) {
     int64_t result;
     while ((result = tfp_py_producer_put((intptr_t)&offer)) == -TFP_PY_NO_ROOM ||
            result == -TFP_PY_IN_TRANSIT)
-        tfp__channels_wait(&(tfp__watch){.channel = tfp_py_producer_channel(target)}, 1);
+        tfp__channels_wait(&(tfp__watch){.channel = tfp_py_producer_channel(target)}, 1, -1);
     CHECK(result == 1 || result == -TFP_PY_QUEUE_CLOSED || result == -TFP_PY_QUEUE_GONE);
     free(row);
     return result == 1;
@@ -122,7 +122,9 @@ static void *produce(void *index) {
 /* Checks each element, and returns how many there were. */
 static size_t take(size_t count, size_t got[PRODUCERS], bool pulls) {
     tfp_queue_column columns[3];
-    tfp_dequeue_request request = {TFP_DEQUEUE_UP_TO, count, .with_lengths = true};
+    tfp_dequeue_request request = {
+        TFP_DEQUEUE_UP_TO, count, .with_lengths = true,
+        .max_tokens = count % 2 ? 0 : SIZE_MAX - 1}; /* which may need any element */
     if (pulls)
         tfp_py_inlet_pull(inlet);
     tfp_status status = tfp_queue_dequeue(queue, &request, 60 * TFP__SECOND, columns);
@@ -208,7 +210,7 @@ TEST(damaged_records_are_refused_or_read_within_their_bounds) {
         words[0] = 64;
         words[trial % 16] = spoiler;
         ring->control->head += trial % 16 == 15 ? spoiler : 64;
-        tfp__inlet_pull((tfp__inlet *)inlet);
+        tfp__inlet_pull((tfp__inlet *)inlet, false);
         tfp__unlock(&((tfp__inlet *)inlet)->lock.mutex);
         const char *failure = tfp_py_inlet_failure(inlet);
         CHECK(!failure || (strstr(failure, "not an element") && tfp_queue_is_closed(queue)));
