@@ -244,18 +244,19 @@ static int loan_add(shared_segment *segment, size_t offset, size_t size) {
     return 0;
 }
 
-/* Returns whether some segment is still open for its loans alone. */
+/* Returns whether any loan is left. */
 static bool segments_sweep(void) {
     bool is_kept = false;
     EACH_SEGMENT(segment) {
         loans_sweep(segment, SIZE_MAX);
-        is_kept |= segment->regions && segment->regions == segment->loan_count;
+        is_kept |= segment->loan_count > 0;
         segment_close_if_unused(segment);
     }
     return is_kept;
 }
 
-/* Nothing else may ever look at such a segment again. A loan is usually taken within a moment. */
+/* Runs when a loan may be all that keeps some bytes, since no other call need come. A loan is
+ * usually taken within a moment. */
 static void *watch_loans(void *unused) {
     tfp__condition never = TFP__CONDITION_INIT;
     int64_t start = tfp__now();
@@ -334,8 +335,8 @@ void tfp_py_region_free(intptr_t address) {
     void *gil = tfp_py_gil_drop(region->size >= TFP_PY_LONG_JOB);
     tfp__lock(&sharing.mutex);
     region_end(region);
-    loans_sweep(segment, segment->regions == segment->loan_count ? SIZE_MAX : 2);
-    if (segment->regions && segment->regions == segment->loan_count && !sharing.has_watcher)
+    loans_sweep(segment, 2);
+    if (segment->loan_count && !sharing.has_watcher)
         sharing.has_watcher = tfp__run_detached(watch_loans, NULL);
     segment_close_if_unused(segment);
     tfp__unlock(&sharing.mutex);

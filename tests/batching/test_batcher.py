@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -108,6 +109,15 @@ def test_an_empty_list_has_the_type_of_its_padding(padding, row):
     options = {"masks": {"mask": "x"}, "padding_values": padding}
     got, stats = answers(lambda x, mask: mask.sum(1), [[], row, ()], **options)
     assert got == [0, 1, 0] and stats.batch_sizes == {3: 1}
+
+
+@pytest.mark.parametrize("dtype", [np.int32, object])
+def test_an_empty_list_has_the_type_of_a_signature(dtype):
+    def signature(x):
+        return [x.dtype.name]
+
+    signature.inputs = {"x": SimpleNamespace(shape=(None, None), dtype=np.dtype(dtype))}
+    assert answers(signature, [[]])[0] == [np.dtype(dtype).name]
 
 
 @pytest.mark.parametrize("size", [2, 100_000])

@@ -219,6 +219,24 @@ def test_a_wait_lets_other_greenlets_run(run_python, monkeypatch):
     """)
 
 
+@pytest.mark.skipif(not find_spec("gevent"), reason="gevent is not installed")
+@pytest.mark.skipif(SANITIZED, reason="greenlet copies stacks, with the sanitizer's red zones")
+def test_batchers_and_producers_let_other_greenlets_run(run_python, monkeypatch):
+    monkeypatch.setenv("PYTHON_GIL", "1")
+    run_python("""
+        from gevent import monkey; monkey.patch_all()
+        import gevent, tfptr
+        with tfptr.Batcher(lambda x: -x, 2, None, capacity=1, timeout=30) as batcher:
+            calls = [gevent.spawn(batcher, x=number) for number in range(7)]
+            assert batcher.submit(x=[1], timeout=0.01).exception() is not None
+            assert batcher.submit(x=7).result() == -7
+            assert [call.get(30) for call in calls] == [-number for number in range(7)]
+        queue = tfptr.PaddingFIFOQueue([int], shapes=[[]], capacity=1)
+        gevent.spawn(queue.producer().enqueue_many, range(3))
+        assert [queue.dequeue(timeout=30) for _ in range(3)] == [0, 1, 2]
+    """)
+
+
 def test_an_interrupted_caller_leaves_a_batcher_serving(run_interrupted):
     run_interrupted("""
         with tfptr.Batcher(lambda x: -x, max_wait=0, padding_values=0, trim="x") as batcher:

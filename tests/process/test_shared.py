@@ -199,6 +199,35 @@ def test_what_a_killed_child_sent_has_gone():
         pickle.loads(data)
 
 
+def test_many_on_their_way_are_freed_when_they_have_come_and_gone():
+    neighbour = IntPointer.shared(1)
+    messages = [ForkingPickler.dumps(IntPointer.shared(1024).put(it)) for it in range(5000)]
+    assert [pickle.loads(each)[0] for each in reversed(messages)] == list(range(5000))[::-1]
+    soon(lambda: shared_bytes() < 1 << 20)
+    neighbour.close()
+
+
+@pytest.mark.skipif(os.geteuid(), reason="only root can become another user")
+def test_another_user_gets_neither_memory_nor_a_way_into_a_queue():
+    def stranger():
+        os.setuid(65534)
+        with pytest.raises(PermissionError):
+            theirs.recv()
+        with pytest.raises(tfptr.CancelledError):
+            theirs.recv().enqueue(1)
+
+    queue, (ours, theirs) = tfptr.PaddingFIFOQueue([int], shapes=[[]]), FORK.Pipe()
+    producer = queue.producer()
+    IntPointer.shared(1).close()  # the stranger may not be able to import anything
+    child = FORK.Process(target=stranger)
+    child.start()
+    ours.send_bytes(message := ForkingPickler.dumps(IntPointer.shared(1)))
+    ours.send(producer)
+    child.join(30)
+    assert child.exitcode == 0 and not queue.is_closed() and not queue.size()
+    pickle.loads(message)
+
+
 def test_a_message_that_is_loaded_twice_frees_nothing_early():
     neighbour, pointer = IntPointer.shared(1), IntPointer.shared(5000).fill(1)
     data = bytes(ForkingPickler.dumps(pointer))

@@ -79,7 +79,7 @@ class Model:
                 shapes = f"{describe(array.shape)}, but one request has {describe(wanted)}"
                 raise ArgumentError(f"{what} has shape {shapes}")
         if array.dtype == spec.dtype or spec.dtype == np.dtype(object):
-            return array
+            return array if array.size else array.astype(spec.dtype)
         return cast_numbers(array, spec.dtype, value, what)
 
     def fixes_length(self, name: str) -> bool:

@@ -10,6 +10,7 @@ import _thread
 import sys
 import threading
 from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -52,9 +53,9 @@ class _Event:
 
     def set(self) -> None:
         self.is_raised = True
-        for sleeper in self.sleepers.copy():
-            if sleeper.locked():
-                sleeper.release()
+        with suppress(IndexError):  # another thread took the last
+            while self.sleepers:
+                self.sleepers.pop().release()
 
     def clear(self) -> None:
         self.is_raised = False
@@ -66,7 +67,8 @@ class _Event:
             self.sleepers.append(sleeper)
             if not self.is_raised:
                 sleeper.acquire(True, -1 if timeout is None else timeout)
-            self.sleepers.remove(sleeper)
+            with suppress(ValueError):
+                self.sleepers.remove(sleeper)
         return self.is_raised
 
 
