@@ -63,6 +63,17 @@ def test_by_default_only_equal_shapes_and_types_share_a_batch():
     assert stats.padding_share == 0
 
 
+def test_a_full_batch_overtakes_an_older_request_that_can_still_wait():
+    recorder = Recorder()
+    with Batcher(recorder, 2, None, capacity=2) as batcher:
+        lone = batcher.submit(x=[1])
+        batcher.submit(x=2)
+        assert batcher(x=3, timeout=30) == 6 and not lone.done()
+        for length in 2, 3, 4:  # which leaves no room
+            batcher.submit(x=[0] * length)
+        assert lone.result(30) == [2]
+
+
 def test_strings_of_any_width_share_a_batch():
     with Batcher(lambda x: [type(each).__name__ + each for each in x], 2, None) as batcher:
         futures = [batcher.submit(x=word) for word in ("a", "bcd")]

@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import pickle
+import signal
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -255,6 +256,27 @@ def test_a_refusal_of_memory_reaches_the_consumer_and_loses_nothing():
         queue.dequeue()
     tfptr.configure(max_bytes=0)
     assert [batch.sum() for batch in queue.batches(2, timeout=30)] == [5000]
+
+
+def test_a_timeout_holds_while_the_queues_process_is_stopped(monkeypatch):
+    def consume():
+        queue = scalars()
+        theirs.send(queue.producer())
+        time.sleep(60)
+
+    monkeypatch.setattr("tfptr.batching.producer._TRANSIT_PATIENCE", 0.05)
+    ours, theirs = FORK.Pipe()
+    child = start(FORK, consume)
+    message = ours.recv_bytes()
+    os.kill(child.pid, signal.SIGSTOP)
+    os.waitpid(child.pid, os.WUNTRACED)
+    with pickle.loads(message) as producer:
+        with pytest.raises(tfptr.DeadlineExceededError, match="had not taken"):
+            producer.enqueue(1, timeout=0)
+        child.kill()
+        with pytest.raises(tfptr.CancelledError, match="process has ended"):
+            producer.enqueue(1)
+    child.join()
 
 
 def test_tasks_wait_their_turns_and_can_give_up():

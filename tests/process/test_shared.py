@@ -68,6 +68,14 @@ def test_addresses_cannot_be_shared(cls):
         cls.shared(1)
 
 
+@pytest.mark.parametrize("dtype", ["uint32", "float16", "complex64"])
+def test_so_can_the_pointer_of_any_dtype(dtype):
+    pointer = tfptr.Pointer.of(dtype).shared(2)
+    with FORK.Pool(1) as pool:
+        assert pool.apply(sharing.write, (pointer[1:], 3)) == 1
+    assert pointer.tolist() == [0, 3] and type(sent(pointer)) is type(pointer)
+
+
 def test_casts_views_and_later_classes_go_by_reference_with_their_fields(monkeypatch):
     pointer = IntPointer.shared(8)
     later = type("Later", (IntPointer,), {"__module__": sharing.__name__})

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfptr.batching.arguments import as_timeout
 from tfptr.batching.awaiting import wake
-from tfptr.batching.errors import CancelledError
+from tfptr.batching.errors import CancelledError, DeadlineExceededError
 from tfptr.batching.queue import PaddingFIFOQueue
 from tfptr.batching.transfer import ProducerBase, Sending
 from tfptr.core import Resource
@@ -222,6 +222,8 @@ class _Attempt:
             end = max(end, self.progress_time + _TRANSIT_PATIENCE)
         elif outcome != lib.TFP_PY_NO_ROOM:
             raise self._failure(outcome, detail)
+        if now >= end and outcome == lib.TFP_PY_IN_TRANSIT:
+            raise DeadlineExceededError("the queue's process had not taken the element in time")
         if now >= end:
             raise self.timed_out()
         return min(end - now, _LONGEST_PAUSE)

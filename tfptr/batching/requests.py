@@ -34,6 +34,8 @@ class Request:
     chain: Chain | None
     before: Request | None
     after: Request | None
+    older: Request | None  # of all that are in `Groups`
+    newer: Request | None
 
     def __lt__(self, other: Request) -> bool:
         return self.deadline < other.deadline
@@ -72,6 +74,67 @@ def unlink(chain: Chain, request: Request) -> cython.void:
         request.after.before = request.before
     request.chain = request.before = request.after = None
     chain.count -= 1
+
+
+@cython.final
+@cython.cclass
+class Groups:
+    """Accepted requests, in a chain for each key."""
+
+    chains: dict[Any, Chain]
+    max_size: cython.Py_ssize_t
+    count: cython.Py_ssize_t  # of requests
+    full_count: cython.Py_ssize_t  # of the chains that can fill a batch
+    oldest: Request
+    newest: Request | None
+
+    def __init__(self, max_size: int) -> None:
+        self.chains, self.max_size = {}, max_size
+
+    @cython.cfunc
+    def add(self, request: Request) -> cython.void:
+        chain: Chain | None = self.chains.get(request.key)
+        if chain is None:
+            chain = self.chains[request.key] = Chain.__new__(Chain)
+        link(chain, request)
+        self.count += 1
+        self.full_count += chain.count == self.max_size
+        if self.newest is None:
+            self.oldest = request
+        else:
+            self.newest.newer = request
+        request.older, self.newest = self.newest, request
+
+    @cython.cfunc
+    def remove(self, request: Request) -> cython.void:
+        chain: Chain = cython.cast(Chain, request.chain)
+        self.count -= 1
+        self.full_count -= chain.count == self.max_size
+        unlink(chain, request)
+        if not chain.count:
+            del self.chains[request.key]
+        if request.older is None:
+            self.oldest = request.newer  # type: ignore[assignment]
+        else:
+            request.older.newer = request.newer
+        if request.newer is None:
+            self.newest = request.older
+        else:
+            request.newer.older = request.older
+        request.older = request.newer = None
+
+    @cython.cfunc
+    def fullest(self) -> Chain:
+        """The one with the largest batch, and of those the one with the oldest request."""
+        best: Chain = cython.cast(Chain, self.oldest.chain)
+        if best.count >= self.max_size:
+            return best
+        chain: Chain
+        for chain in self.chains.values():
+            gain = min(chain.count, self.max_size) - min(best.count, self.max_size)
+            if gain > 0 or (not gain and chain.first.arrival < best.first.arrival):
+                best = chain
+        return best
 
 
 @cython.cfunc

@@ -22,7 +22,7 @@ from tfptr.core.c_api import Dynamic, i64
 from tfptr.errors import Error
 
 if TYPE_CHECKING:
-    from tfptr.batching.requests import Chain, Outbox, link, read_inputs, unlink
+    from tfptr.batching.requests import Chain, Groups, Outbox, link, read_inputs, unlink
     from tfptr.batching.requests import Request as Request
     from tfptr.batching.requests import deliver as deliver
     from tfptr.batching.requests import forget as forget
@@ -81,8 +81,7 @@ class Scheduler:
     refuses: cython.bint
     forks: i64
 
-    groups: dict[Any, Chain]  # of accepted requests, by key
-    accepted: i64  # in all of them
+    accepted: Groups
     blocked: Chain  # those that wait for room
     is_busy: cython.bint  # with a batch
     is_closed: cython.bint
@@ -106,7 +105,8 @@ class Scheduler:
     def __init__(self, max_size: int, max_wait: Any, capacity: int, refuses: bool) -> None:
         self.max_size, self.max_wait = max_size, NEVER if max_wait is None else max_wait
         self.capacity, self.refuses, self.forks = capacity, refuses, forks
-        self.groups, self.blocked, self.server_bell, self.threads = {}, Chain(), held_lock(), set()
+        self.accepted, self.blocked = Groups(max_size), Chain()
+        self.server_bell, self.threads = held_lock(), set()
         self.deadlines, self.alarm, self.waits = [], NEVER, deque(maxlen=RECENT_WAITS)
 
     # ---- For callers ----
@@ -199,36 +199,29 @@ class Scheduler:
 
     def counts(self) -> tuple[int, int, int, int]:
         """Of the requests that are cancelled, expired, refused and waiting."""
-        return self.cancelled, self.expired, self.refused, self.accepted + self.blocked.count
+        return self.cancelled, self.expired, self.refused, self.accepted.count + self.blocked.count
 
     # ---- Inside the critical section ----
 
     @cython.cfunc
     def has_room(self) -> cython.bint:
         """The batch that an idle server is gathering takes none."""
-        return self.accepted - (0 if self.is_busy else self.max_size) < self.capacity
+        return self.accepted.count - (0 if self.is_busy else self.max_size) < self.capacity
 
     @cython.cfunc
     def accept(self, request: Request) -> cython.void:
-        group: Chain | None = self.groups.get(request.key)
-        if group is None:
-            group = self.groups[request.key] = Chain.__new__(Chain)
-        link(group, request)
-        self.accepted += 1
+        self.accepted.add(request)
         if not self.is_busy:
-            if self.accepted == 1 or group.count == self.max_size or not self.has_room():
+            if self.accepted.count == 1 or self.accepted.full_count or not self.has_room():
                 wake(self.server_bell)
 
     @cython.cfunc
     def remove(self, request: Request) -> cython.void:
-        chain: Chain = cython.cast(Chain, request.chain)
-        unlink(chain, request)
-        if chain is self.blocked:
+        if request.chain is self.blocked:
+            unlink(self.blocked, request)
             wake(request.admission)
-            return
-        self.accepted -= 1
-        if not chain.count:
-            del self.groups[request.key]
+        else:
+            self.accepted.remove(request)
 
     @cython.cfunc
     def admit(self) -> cython.void:
@@ -257,24 +250,13 @@ class Scheduler:
     @cython.cfunc
     def take_due(self, now: cython.double, taken: list[Request]) -> cython.double:
         """Fills `taken`, or returns when to look again."""
-        if not self.accepted:
+        if not self.accepted.count:
             return NEVER
-        group: Chain
-        oldest: Chain | None = None
-        full: Chain | None = None
-        largest: Chain | None = None
-        for group in self.groups.values():
-            if oldest is None or group.first.arrival < oldest.first.arrival:
-                oldest = group
-            if largest is None or group.count > largest.count:
-                largest = group
-            if group.count >= self.max_size:
-                full = group if full is None or group.first.arrival < full.first.arrival else full
-        due: cython.double = cython.cast(Chain, oldest).first.arrival + self.max_wait
+        due: cython.double = self.accepted.oldest.arrival + self.max_wait
         if due <= now or self.is_closed:
-            group = cython.cast(Chain, oldest)
-        elif full is not None or not self.has_room():
-            group = cython.cast(Chain, largest if full is None else full)
+            group: Chain = cython.cast(Chain, self.accepted.oldest.chain)
+        elif self.accepted.full_count or not self.has_room():
+            group = self.accepted.fullest()
         else:
             return due
         while group.count and len(taken) < self.max_size:
@@ -295,7 +277,7 @@ class Scheduler:
                 self.is_busy = False
                 self.admit()
                 next_look = self.take_due(now, taken)
-                is_over = self.is_closed and not self.accepted
+                is_over = self.is_closed and not self.accepted.count
             if not taken and is_over:
                 return None
             if not taken:
