@@ -70,7 +70,14 @@ tfp__handle tfp__memory_fetch(int64_t process, tfp__handle handle, uint64_t id) 
         return -errno;
     if ((error = find_memory(path, getpid(), memory, id)))
         close(memory);
+    else /* this lock is only a mark, which goes with the descriptor */
+        fcntl(memory, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
     return error ? error : memory;
+}
+
+bool tfp__memory_is_fetched(tfp__handle memory) {
+    struct flock probe = {.l_type = F_WRLCK};
+    return !fcntl(memory, F_OFD_GETLK, &probe) && probe.l_type != F_UNLCK;
 }
 
 int tfp__memory_map(tfp__handle memory, tfp__mapping *out) {

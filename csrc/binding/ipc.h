@@ -25,6 +25,9 @@ tfp__handle tfp__memory_new(uint64_t id, size_t size);
  * handle has gone, or is no longer the memory with this id. */
 tfp__handle tfp__memory_fetch(int64_t process, tfp__handle handle, uint64_t id);
 
+/* Whether a living process still has a handle that it fetched. */
+bool tfp__memory_is_fetched(tfp__handle memory);
+
 typedef struct tfp__mapping {
     char *start;
     size_t size;

@@ -17,7 +17,8 @@ enum {
     POOL_SIZE = 64 << 20,
     ALWAYS_POOLED = 64 << 10, /* below this */
     NEVER_POOLED = 8 << 20,   /* above this */
-    FEW_SEGMENTS = 64,        /* between the two, it is pooled once there are this many */
+    FEW_SEGMENTS = 64,        /* between the two, it is pooled while this many are open, */
+    FEW_SENT = 16,            /* or once this many have been lent, which a receiver may keep */
     POOL_BIT = 1              /* of an id */
 };
 
@@ -31,7 +32,8 @@ typedef struct {
     uint64_t id;
     tfp__handle handle;
     tfp__mapping mapping;
-    bool is_ours;   /* this process made it */
+    bool is_ours; /* this process made it */
+    bool was_sent;
     size_t regions; /* loans included */
     size_t loan_count;
     tfp__link loans; /* newest first */
@@ -47,7 +49,7 @@ typedef struct {
 static struct {
     tfp__mutex mutex; /* outside the runtime's locks */
     tfp__link segments;
-    size_t segment_count;
+    size_t segment_count, segments_sent;
     uint64_t forks;
     shared_segment *pool;
     size_t pool_used; /* the page that this points into has a count for it */
@@ -138,8 +140,9 @@ static void pool_retire(void) {
     sharing.pool = NULL;
 }
 
+/* A new pool would cost another handle to a receiver that keeps what it is sent. */
 static void segment_close_if_unused(shared_segment *segment) {
-    if (segment->regions)
+    if (segment->regions || (segment == sharing.pool && tfp__memory_is_fetched(segment->handle)))
         return;
     if (segment == sharing.pool)
         pool_retire();
@@ -241,10 +244,16 @@ static int loan_add(shared_segment *segment, size_t offset, size_t size) {
         segment->loan_count++;
     }
     page_at(segment, offset)->loans++;
+    sharing.segments_sent += segment->is_ours && !segment->was_sent;
+    segment->was_sent = true;
     return 0;
 }
 
-/* Returns whether any loan is left. */
+static bool pool_is_idle(void) {
+    return sharing.pool && !sharing.pool->regions;
+}
+
+/* Returns whether anything is still kept for another process. */
 static bool segments_sweep(void) {
     bool is_kept = false;
     EACH_SEGMENT(segment) {
@@ -252,11 +261,11 @@ static bool segments_sweep(void) {
         is_kept |= segment->loan_count > 0;
         segment_close_if_unused(segment);
     }
-    return is_kept;
+    return is_kept || pool_is_idle();
 }
 
-/* Runs when a loan may be all that keeps some bytes, since no other call need come. A loan is
- * usually taken within a moment. */
+/* Runs while something may be kept only for another process, since no other call need come. A loan
+ * is usually taken within a moment. */
 static void *watch_loans(void *unused) {
     tfp__condition never = TFP__CONDITION_INIT;
     int64_t start = tfp__now();
@@ -314,7 +323,8 @@ intptr_t tfp_py_region_new(size_t size) {
     shared_segment *segment;
     int error;
     tfp__lock(&sharing.mutex);
-    if (size < ALWAYS_POOLED || (size <= NEVER_POOLED && sharing.segment_count >= FEW_SEGMENTS))
+    bool has_many = sharing.segment_count >= FEW_SEGMENTS || sharing.segments_sent >= FEW_SENT;
+    if (size < ALWAYS_POOLED || (size <= NEVER_POOLED && has_many))
         error = region_cut(region, size);
     else if (!(error = segment_new(false, size, &segment)))
         region_fill(region, segment, table_size(segment->id), size);
@@ -336,9 +346,10 @@ void tfp_py_region_free(intptr_t address) {
     tfp__lock(&sharing.mutex);
     region_end(region);
     loans_sweep(segment, 2);
-    if (segment->loan_count && !sharing.has_watcher)
-        sharing.has_watcher = tfp__run_detached(watch_loans, NULL);
+    bool has_loans = segment->loan_count;
     segment_close_if_unused(segment);
+    if ((has_loans || pool_is_idle()) && !sharing.has_watcher)
+        sharing.has_watcher = tfp__run_detached(watch_loans, NULL);
     tfp__unlock(&sharing.mutex);
     tfp_py_gil_take(gil);
 }

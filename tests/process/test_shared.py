@@ -136,6 +136,15 @@ def test_thousands_need_few_descriptors(size):
     assert len(descriptors("memfd:tfptr")) < 80 and all(each[0] == 1 for each in pointers)
 
 
+@pytest.mark.parametrize("count", [1, 25_000])
+def test_so_do_thousands_that_a_worker_makes_and_drops_one_by_one(count):
+    with FORK.Pool(1) as pool:
+        pointers = [pool.apply(sharing.make, (count,)) for _ in range(2000)]
+        assert len(descriptors("memfd:tfptr")) < 30 and all(each[0] == count for each in pointers)
+        del pointers
+        soon(lambda: pool.apply(sharing.nothing_is_shared))
+
+
 def test_small_ones_give_their_pages_back_and_spare_their_neighbours():
     rng, kept = random.Random(0), []
     for number in range(20_000):
