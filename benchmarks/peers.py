@@ -1,10 +1,9 @@
 """Everything that the Python rows' statements can name, each peer bound in its fastest form."""
 
 import array
-import copy
 import ctypes
 import pickle
-import struct
+import random
 import sys
 import tempfile
 from functools import cache
@@ -22,9 +21,21 @@ DECLARATIONS = """
     void free(void *);
     int memcmp(const void *, const void *, size_t);
     int abs(int);
+    size_t strlen(const char *);
+    int rand_r(unsigned *);
+    typedef struct { int quot, rem; } div_t;
+    div_t div(int, int);
     void qsort(void *, size_t, size_t, int (*)(const void *, const void *));
 """
 POINT = "struct point { int x, y; };"
+C_TYPES = {
+    "BYTES": "int8_t[]",
+    "BYTE_POINTER": "int8_t *",
+    "CHARS": "char[]",
+    "FLOATS": "float[]",
+    "INT_POINTER": "int *",
+    "POINT": "struct point *",
+}
 
 
 @cache
@@ -44,10 +55,7 @@ def compiled_libc():
 
 @cache
 def names():
-    compiled, libc = compiled_libc(), ctypes.CDLL(None)
-    ffi, lib = compiled.ffi, compiled.lib
-    libc.malloc.restype, libc.malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
-    libc.free.restype, libc.free.argtypes = None, [ctypes.c_void_p]
+    ffi, lib = compiled_libc().ffi, compiled_libc().lib
 
     class Point(tfptr.Struct, ctype=ffi.typeof("struct point")):
         pass
@@ -60,9 +68,8 @@ def names():
 
     return {
         **{name: getattr(tfptr, name) for name in tfptr.__all__},
-        **{each.__name__: each for each in (array, copy, ctypes, pickle, struct)},
+        **{each.__name__: each for each in (array, pickle, pyarrow, random)},
         **{each.__name__: each for each in (Point, CtypesPoint, Compare)},
-        "Attrs": tfptr.PaddingFIFOQueue.Attrs,
         "np": np,
         "empty": np.empty,
         "zeros": np.zeros,
@@ -72,14 +79,17 @@ def names():
         "float32": np.dtype("float32"),
         "ffi": ffi,
         "lib": lib,
+        "ffi_cast": ffi.cast,
         "ffi_gc": ffi.gc,
+        # cffi is quicker with a type than with its name.
+        **{name: ffi.typeof(ctype) for name, ctype in C_TYPES.items()},
         "ffi_new": ffi.new,
         "ffi_buffer": ffi.buffer,
         "ffi_string": ffi.string,
         "from_buffer": ffi.from_buffer,
         "malloc": lib.malloc,
         "free": lib.free,
-        "ctypes_malloc": libc.malloc,
-        "ctypes_free": libc.free,
+        "calloc": lib.calloc,
+        "memcmp": lib.memcmp,
         "allocate_buffer": pyarrow.allocate_buffer,
     }

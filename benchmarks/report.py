@@ -54,7 +54,10 @@ def table(rows: list[dict[str, Any]]) -> str:
         for each in (each for each in found if each.section == section):
             work = f"{each.work} | {each.ours}" if each.work != previous else "|"
             ratio = f"{each.ratio:.0f}" if each.ratio >= 100 else f"{each.ratio:.3g}"
-            goal = each.goal and f"{each.goal:g}x, {'met' if each.ratio >= each.goal else 'missed'}"
+            goal = (
+                each.goal
+                and f"{round(each.goal, 2):g}x, {'met' if each.ratio >= each.goal else 'missed'}"
+            )
             lines.append(f"| {work} | {each.peer} | {each.theirs} | {ratio}x | {goal or ''} |")
             previous = each.work
     return "\n".join(lines)

@@ -105,6 +105,9 @@ CALLS = {
     "a number": ("c.abs(-5)", "lib.abs(-5)"),
     "two pointers": ("c.memcmp(p, p, 8)", "lib.memcmp(q, q, 8)"),
     "two NumPy arrays": ("c.memcmp(a, a, 8)", "lib.memcmp(from_buffer(a), from_buffer(a), 8)"),
+    "a text": ("c.strlen(text)", "lib.strlen(text.encode())"),
+    "a list for a pointer to one number": ("c.rand_r([5])", "lib.rand_r([5])"),
+    "a struct for a result": ("c.div(7, 2).quot()", "lib.div(7, 2).quot"),
     "a handle's whole life": ("Block(c.malloc(64))", "gc_(lib.malloc(64), lib.free)"),
 }
 
@@ -131,6 +134,7 @@ def test_calls(contender, measure, case):
     class Block(tfptr.Handle, ctype="void *", free=lib.free): ...
 
     names = {"c": tfptr.Library(ffi, lib), "lib": lib, "Block": Block, "gc_": ffi.gc}
+    names["text"] = "forty characters of text, more or less é"
     names |= {"p": tfptr.IntPointer(2), "q": ffi.new("int[2]"), "a": numpy.zeros(2, "i")}
     measure.statement(
         ours if contender == "tfptr" else theirs, names | {"from_buffer": ffi.from_buffer}

@@ -1,4 +1,5 @@
-"""Beside real JavaCPP, from Maven Central, with its defaults and with maxPhysicalBytes=0."""
+"""Beside real JavaCPP, from Maven Central, without the check of physical memory that it makes by
+default at each allocation, and tfptr does not."""
 
 import shutil
 import subprocess
@@ -13,9 +14,8 @@ from benchmarks.harness import row, rows
 
 SECTION = "Beside JavaCPP"
 JAVACPP = "org.bytedeco:javacpp:1.5.14"
-DEFAULT, TUNED = "JavaCPP", "JavaCPP, maxPhysicalBytes=0"
-OPTIONS = {DEFAULT: [], TUNED: ["-Dorg.bytedeco.javacpp.maxPhysicalBytes=0"]}
-CONTENDERS = ["tfptr", *OPTIONS]
+PEER = "JavaCPP"
+CONTENDERS = ["tfptr", PEER]
 SOURCES = Path(__file__).with_name("javacpp")
 BUILD = Path("build/javacpp").resolve()
 CLASSPATH = f"{BUILD}:{BUILD}/*"
@@ -58,7 +58,8 @@ def samples(contender, jobs):
             pytest.skip("needs a JDK, Maven and g++")
         build()
         cache_folder = f"-Dorg.bytedeco.javacpp.cachedir={BUILD}/cache"
-        command = ["java", "-cp", CLASSPATH, cache_folder, *OPTIONS[contender], "Bench", jobs]
+        unchecked = "-Dorg.bytedeco.javacpp.maxPhysicalBytes=0"
+        command = ["java", "-cp", CLASSPATH, cache_folder, unchecked, "Bench", jobs]
     lines = [line.split() for line in output_of(*command).splitlines()]
     return {name: [float(each) for each in figures] for name, *figures in lines}
 
@@ -72,34 +73,34 @@ def case(work, goals, job, statement, per=1):
 
 
 @rows(
-    case("allocate and close 64 bytes", {DEFAULT: 4, TUNED: 1}, "close", "BytePointer(64).close()"),
+    case("allocate and close 64 bytes", {PEER: 1}, "close", "BytePointer(64).close()"),
     case(
         "1,000 allocations in a scope, each",
-        {DEFAULT: 3, TUNED: 1},
+        {PEER: 1},
         "scope",
         "with PointerScope():\n for _ in range(1000): BytePointer(64)",
         1000,
     ),
     case(
-        "`Attrs` with three chained setters",
-        {DEFAULT: 2},
+        "`Attrs` with its four chained setters",
+        {PEER: 1},
         "attrs",
-        "Attrs().Capacity(8).Container('box').SharedName('name')",
+        "Attrs().Capacity(8).Container('box').SharedName('name').Shapes([[-1], [3, -1]])",
     ),
     case(
         "`newBufferFromString` of 1 KiB, then `delete`",
-        {DEFAULT: 4, TUNED: 1},
+        {PEER: 1},
         "buffer",
         "TF_Buffer.newBufferFromString(kibibyte).delete()",
     ),
     case(
         "`DeviceVector` of 1,000: bulk put",
-        {DEFAULT: 1},
+        {PEER: 1},
         "vector_put",
         "vector.put(backwards); vector.put(devices)",  # so that every element changes
         2,
     ),
-    case("`DeviceVector` of 1,000: bulk get", {DEFAULT: 1}, "vector_get", "vector.get()"),
+    case("`DeviceVector` of 1,000: bulk get", {PEER: 1}, "vector_get", "vector.get()"),
     case("read one float", None, "get", "floats.get(500)"),
 )
 def test_small_jobs(contender, case, measure):
@@ -120,11 +121,11 @@ def test_small_jobs(contender, case, measure):
     measure.statement(statement, names, per=per)
 
 
-@row(SECTION, "touch and drop 64 MiB, 200 times", CONTENDERS, {DEFAULT: 10})
+@row(SECTION, "touch and drop 64 MiB, 200 times", CONTENDERS, {PEER: 10})
 def test_churn(contender, measure):
     replay(measure, samples(contender, "churn")["churn"])
 
 
-@row(SECTION, "touch and drop 64 MiB, 200 times: peak RSS", CONTENDERS, {DEFAULT: 20})
+@row(SECTION, "touch and drop 64 MiB, 200 times: peak RSS", CONTENDERS, {PEER: 20})
 def test_churn_peak(contender, measure):
     replay(measure, samples(contender, "churn")["churn_peak"], "B")

@@ -21,53 +21,61 @@ def job(section, work, statements, goals=None, setup="", per=1):
 
 
 ALLOCATE_64 = {
-    "tfptr": "BytePointer(64)",
-    "ffi.gc(malloc, free)": "ffi_gc(malloc(64), free)",
-    "ctypes malloc and free": "ctypes_free(ctypes_malloc(64))",
-    "pyarrow": "allocate_buffer(64)",
+    "tfptr": "BytePointer(64)[0] = 1",
+    "ffi.new": "ffi_new(BYTES, 64)[0] = 1",
+    "np.zeros": "zeros(64, uint8)[0] = 1",
+    "ffi.gc(calloc, free)": "ffi_gc(ffi_cast(BYTE_POINTER, calloc(64, 1)), free)[0] = 1",
 }
 
+# Types and sizes in no order, from a few bytes to tens of kilobytes, with a hundred alive.
+MIXED = """
+choose = random.Random(0)
+kinds = [(BytePointer, "int8_t", "b"), (IntPointer, "int", "i"), (DoublePointer, "double", "d")]
+work = [
+    (choose.randrange(100), int(LARGEST ** choose.random()), cls, ffi.typeof(f"{c}[]"), np.dtype(d))
+    for cls, c, d in choose.choices(kinds, k=1000)
+]
+alive, arena = [None] * 100, Arena()
+allocate = arena.allocate
+"""
+
+
+def each_mixed(expression):
+    return f"for slot, n, cls, ctype, dtype in work: p = alive[slot] = {expression}; p[n - 1] = 1"
+
+
 ALLOCATION = [
+    job("Allocation", "allocate, write to and drop 64 bytes", ALLOCATE_64, {"ffi.new": 1}),
     job(
         "Allocation",
-        "allocate and drop 64 bytes",
-        {**ALLOCATE_64, "ffi.new": "ffi_new('char[64]')", "np.zeros": "zeros(64, uint8)"},
-        {"ffi.new": 1, "ffi.gc(malloc, free)": 1 / 1.3},
+        "the same with mixed types and sizes, each",
+        {
+            "tfptr": each_mixed("cls(n)"),
+            "ffi.new": each_mixed("ffi_new(ctype, n)"),
+            "np.zeros": each_mixed("zeros(n, dtype)"),
+        },
+        {"ffi.new": 1},
+        f"LARGEST = 5000{MIXED}",
+        1000,
+    ),
+    job(
+        "Allocation",
+        "small ones of mixed types from an `Arena`, each",
+        {
+            "tfptr": each_mixed("allocate(cls, n)") + "\narena.reset()",
+            "ffi.new": each_mixed("ffi_new(ctype, n)"),
+        },
+        {"ffi.new": 1.2},
+        f"LARGEST = 50{MIXED}",
+        1000,
     ),
     *[
         job("Allocation", work, {"tfptr": ours, "ffi.new": theirs}, {"ffi.new": 1})
         for work, ours, theirs in [
-            ("allocate and drop 3 kB", "BytePointer(3000)", "ffi_new('char[3000]')"),
-            ("allocate and drop 30 kB", "BytePointer(30_000)", "ffi_new('char[30000]')"),
-            ("allocate and drop 300 kB", "BytePointer(300_000)", "ffi_new('char[300000]')"),
-            ("allocate and drop a struct", "Point()", "ffi_new('struct point *')"),
-            ("allocate 3 kB and read", "FloatPointer(750).get(5)", "ffi_new('float[750]')[5]"),
-            ("a fresh out-parameter, read once", "IntPointer(1).get()", "ffi_new('int *')[0]"),
+            ("a new struct, with one field set", "Point().x(1)", "ffi_new(POINT).x = 1"),
+            ("a new out-parameter, read once", "IntPointer(1).get()", "ffi_new(INT_POINTER)[0]"),
         ]
     ],
-    job(
-        "Allocation",
-        "allocate and drop 64 bytes from an `Arena`",
-        {
-            "tfptr": "for _ in range(10_000): allocate(BytePointer, 64)\narena.reset()",
-            "ffi.gc(malloc, free)": "for _ in range(10_000): ffi_gc(malloc(64), free)",
-        },
-        {"ffi.gc(malloc, free)": 1},
-        "arena = Arena(); allocate = arena.allocate",
-        10_000,
-    ),
-    job(
-        "Allocation",
-        "from an `Arena`, two types in turn, each",
-        {
-            "tfptr": "for _ in range(500): allocate(IntPointer, 16); allocate(DoublePointer, 5)\n"
-            "arena.reset()",
-            "ffi.new": "for _ in range(500): ffi_new('int[16]'); ffi_new('double[5]')",
-        },
-        {"ffi.new": 1.2},
-        "arena = Arena(); allocate = arena.allocate",
-        1000,
-    ),
     *[
         job(
             "Allocation",
@@ -94,12 +102,18 @@ ALLOCATION = [
     ),
 ]
 
-ELEMENTS = "p, a = FloatPointer(1000), zeros(1000, float32)"
-INTEGERS = "p, a = IntPointer(1000), zeros(1000, int32)"
+ELEMENTS = "p, a = FloatPointer(1000), zeros(1000, float32); m = memoryview(a)"
+INTEGERS = "p, a = IntPointer(1000), zeros(1000, int32); m = memoryview(a)"
 POINTS = "p, c, t = Point(), ffi_new('struct point *'), CtypesPoint()"
 ACCESS = [
     *[
-        job("Access", work, {"tfptr": ours, "NumPy": theirs}, {"NumPy": goal}, setup)
+        job(
+            "Access",
+            work,
+            {"tfptr": ours, "NumPy": theirs, "memoryview": theirs.replace("a[", "m[")},
+            {"NumPy": goal},
+            setup,
+        )
         for work, ours, theirs, goal, setup in [
             ("`get(i)`", "p.get(500)", "a[500]", 1.5, ELEMENTS),
             ("`p[i]`", "p[500]", "a[500]", 1.5, ELEMENTS),
@@ -107,13 +121,19 @@ ACCESS = [
             ("`put(i, v)`, int", "p.put(500, 7)", "a[500] = 7", 1.2, INTEGERS),
             ("`position(i).get()`", "p.position(500).get()", "a[500]", 0.8, ELEMENTS),
             ("slice", "p[10:20]", "a[10:20]", 0.8, ELEMENTS),
-            ("cast", "IntPointer(p)", "a.view(int32)", 1, ELEMENTS),
         ]
     ],
     job(
         "Access",
+        "cast",
+        {"tfptr": "IntPointer(p)", "NumPy": "a.view(int32)", "cffi": "ffi_cast(INT_POINTER, c)"},
+        {"NumPy": 1},
+        f"{ELEMENTS}; c = ffi_new('float[1000]')",
+    ),
+    job(
+        "Access",
         "iterate, each",
-        {"tfptr": "for _ in p: 0", "NumPy": "for _ in a: 0"},
+        {"tfptr": "for _ in p: 0", "memoryview": "for _ in m: 0"},
         None,
         ELEMENTS,
         1000,
@@ -137,7 +157,7 @@ ACCESS = [
         "text to C and back",
         {
             "tfptr": "BytePointer(text).getString()",
-            "cffi": "ffi_string(ffi_new('char[]', text.encode())).decode()",
+            "cffi": "ffi_string(ffi_new(CHARS, text.encode())).decode()",
         },
         {"cffi": 1},
         "text = 'forty characters of text, more or less é'",
@@ -168,20 +188,35 @@ VIEWS = [
         "allocate, and take the first NumPy view",
         {
             "tfptr": "FloatPointer(16).numpy()",
-            "cffi": "frombuffer(ffi_buffer(ffi_new('float[16]')), float32)",
+            "cffi": "frombuffer(ffi_buffer(ffi_new(FLOATS, 16)), float32)",
         },
         {"cffi": 1.3},
     ),
     job(
         "Views",
-        "pass memory to C",
+        "a NumPy view with a shape, a dtype and strides",
+        {
+            "tfptr": "p.numpy((30, 90), uint8, strides=(128, 1))",
+            "cffi": "np.ndarray((30, 90), uint8, ffi_buffer(c), 0, (128, 1))",
+        },
+        setup="p, c = FloatPointer(1000), ffi_new('float[1000]')",
+    ),
+    job(
+        "Views",
+        "an Arrow array",
+        {"tfptr": "pyarrow.array(p)", "NumPy": "pyarrow.array(a)"},
+        setup=ELEMENTS,
+    ),
+    job(
+        "Views",
+        "pass `cdata` to plain cffi",
         {"tfptr": "lib.memcmp(p.cdata, c, 0)", "NumPy": "lib.memcmp(from_buffer(a), c, 0)"},
         setup=f"{ELEMENTS}; c = ffi_new('int *')",
     ),
     job(
         "Views",
         "wrap an array",
-        {"tfptr": "FloatPointer(a)", "cffi": "from_buffer('float[]', a)"},
+        {"tfptr": "FloatPointer(a)", "cffi": "from_buffer(FLOATS, a)"},
         {"cffi": 1},
         ELEMENTS,
     ),
@@ -193,19 +228,21 @@ def bulk(label, size):
         f"a, b = np.ones({size // 4}, float32), np.ones({size // 4}, float32)\n"
         "p, q = FloatPointer(a.size).put(a), FloatPointer(a.size).put(a); raw = a.view(uint8)"
     )
+    setup += "; c, d, m, n = from_buffer(a), from_buffer(b), memoryview(a), memoryview(b)"
     return [
-        job("Bulk", f"{work} {label}", {"tfptr": ours, "NumPy": theirs}, {"NumPy": 0.9}, setup)
-        for work, ours, theirs in [
-            ("put", "p.put(b)", "a[:] = b"),
-            ("get", "p.get(b)", "b[:] = a"),
-            ("fill", "p.fill(1)", "raw.fill(1)"),
-            ("compare", f"Pointer.memcmp(p, q, {size})", "np.array_equal(a, b)"),
+        job("Bulk", f"{work} {label}", {"tfptr": ours, peer: theirs}, {peer: 0.9}, setup)
+        for work, ours, peer, theirs in [
+            ("put", "p.put(b)", "memoryview", "m[:] = n"),
+            ("get", "p.get(b)", "memoryview", "n[:] = m"),
+            ("fill", "p.fill(1)", "NumPy", "raw.fill(1)"),
+            ("compare", f"Pointer.memcmp(p, q, {size})", "cffi", f"memcmp(c, d, {size})"),
         ]
     ]
 
 
 BULK = [
-    *bulk("1 MiB", MIB),
+    *bulk("200 bytes", 200),
+    *bulk("700 kB", 700_000),
     *bulk("100 MB", 100_000_000),
     job(
         "Bulk",
@@ -232,19 +269,8 @@ BULK = [
     ),
 ]
 
-THREE_SETTERS = "Attrs().Capacity(8).Container('box').SharedName('name')"
-ATTRS = job(
-    "The queue",
-    "`Attrs` with all four setters",
-    {
-        "tfptr": f"{THREE_SETTERS}.Shapes([[-1], [3, None]])",
-        "itself without `Shapes`": THREE_SETTERS,
-    },
-    {"itself without `Shapes`": 1 / 3},
-)
 
-
-@rows(*ALLOCATION, *ACCESS, *VIEWS, *BULK, ATTRS)
+@rows(*ALLOCATION, *ACCESS, *VIEWS, *BULK)
 def test_statement(contender, case, measure):
     statements, setup, per = case
     prepared = dict(names())
@@ -254,9 +280,9 @@ def test_statement(contender, case, measure):
 
 @row(
     "Allocation",
-    "allocate and drop 64 bytes beside a busy Python thread",
+    "allocate, write to and drop 64 bytes beside a busy Python thread",
     list(ALLOCATE_64),
-    dict.fromkeys(list(ALLOCATE_64)[1:], 20),
+    {"ffi.new": 1},
 )
 def test_beside_a_busy_thread(contender, measure):
     timer, running = timeit.Timer(ALLOCATE_64[contender], globals=names()), [True]
@@ -301,8 +327,6 @@ def test_drop_a_gibibyte(contender, measure):
 FOOTPRINT = """
 import cffi, numpy, os, tfptr
 ffi = cffi.FFI()
-ffi.cdef("void *malloc(size_t); void free(void *);")
-libc = ffi.dlopen(None)
 held = [None] * 500_000
 before = tfptr.Pointer.physicalBytes()
 for i in range(len(held)):
@@ -311,7 +335,7 @@ print((tfptr.Pointer.physicalBytes() - before) / len(held))
 """
 LIVE_64 = {
     "tfptr": "tfptr.BytePointer(64).put(0, 1)",
-    "ffi.gc(malloc, free)": "ffi.gc(libc.malloc(64), libc.free)",
+    "ffi.new": "ffi.new('char[]', b'a' * 63)",
     "NumPy": "numpy.ones(64, 'B')",
 }
 

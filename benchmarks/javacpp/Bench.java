@@ -26,10 +26,20 @@ public class Bench {
     }
 
     @NoOffset
+    public static class Shape extends Pointer {
+        public Shape(Pointer p) { super(p); }
+        public Shape(long count) { allocateArray(count); }
+        private native void allocateArray(long count);
+        @Override public Shape position(long position) { return (Shape) super.position(position); }
+        public native void Assign(@Cast("const int64_t*") long[] sizes, @Cast("size_t") long rank);
+    }
+
+    @NoOffset
     public static class Attrs extends Pointer {
         public Attrs() { allocate(); }
         public Attrs(Pointer p) { super(p); }
         private native void allocate();
+        public native @ByVal Attrs Shapes(Shape first, @Cast("size_t") long count);
         public native @ByVal Attrs Capacity(long value);
         public native @ByVal Attrs Container(String text);
         public native @ByVal Attrs SharedName(String text);
@@ -112,6 +122,11 @@ public class Bench {
             sink = copy;
         });
         // Last, since the garbage that it leaves would slow the others.
-        time("attrs", 1, i -> sink = new Attrs().Capacity(8).Container("box").SharedName("name"));
+        time("attrs", 1, i -> {
+            Shape shapes = new Shape(2);
+            shapes.position(1).Assign(new long[] {3, -1}, 2);
+            shapes.position(0).Assign(new long[] {-1}, 1);
+            sink = new Attrs().Capacity(8).Container("box").SharedName("name").Shapes(shapes, 2);
+        });
     }
 }

@@ -22,7 +22,7 @@ def checked_function(native: Any, name: str, check: Any = None) -> core.Function
     return core.Function(native, address, name, signature, check)
 
 
-class Library:
+class Library(core.Library):
     """The functions of a cffi library, in API or ABI mode, with tfptr's objects as arguments.
 
         sqlite = Library(ffi, ffi.dlopen("sqlite3"))
@@ -33,6 +33,8 @@ class Library:
     result of every call, and the call returns what it does. Constants and variables are cffi's own.
     """
 
+    __slots__ = ()
+
     def __init__(self, ffi: Any, lib: Any, check: Callable[[Any, str], Any] | None = None) -> None:
         if not hasattr(ffi, "typeof") or not hasattr(ffi, "dlopen"):
             raise wrong_type("ffi", "a cffi FFI", ffi)
@@ -40,26 +42,20 @@ class Library:
             raise wrong_type("lib", "a library of cffi's", lib)
         if check is not None and not callable(check):
             raise wrong_type("check", "a function of a result and a name", check)
-        vars(self).update(_Library__lib=lib, _Library__check=check)
+        super().__init__(lib, check)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_Library__"):  # `copy` asks before there is one
-            raise AttributeError(name)
-        value = getattr(self.__lib, name)
-        if cffi_function(value) is None or not value or name.endswith("__"):
-            return value
-        function = checked_function(value, name, self.__check)
+    def _find(self, name: str) -> tuple[core.Function | None, bool]:
+        """The function of that name, if it is one; and whether that answer will last."""
+        value = getattr(self._lib, name)
+        if cffi_function(value) is None or not value:
+            return None, cffi_function(value) is None
         # A variable that holds a function may come to hold another.
-        return (
-            vars(self).setdefault(name, function)
-            if getattr(self.__lib, name) is value
-            else function
-        )
+        return checked_function(value, name, self._check), getattr(self._lib, name) is value
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not hasattr(self.__lib, name):
+        if not hasattr(self._lib, name):
             raise AttributeError(f"this library has no variable {name!r}")
-        setattr(self.__lib, name, value)
+        setattr(self._lib, name, value)
 
     def __dir__(self) -> list[str]:
-        return dir(self.__lib)
+        return dir(self._lib)

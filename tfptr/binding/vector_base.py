@@ -6,13 +6,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tfptr import core
-from tfptr.core import BASE_LAYOUT, STALE, Storage, payload_of
-from tfptr.errors import ArgumentTypeError, NullPointerError
+from tfptr.core import BASE_LAYOUT, Storage, payload_of
+from tfptr.errors import ArgumentTypeError
 from tfptr.pointers import Pointer, byte_layout
 from tfptr.runtime import WORD_SIZE, as_count, ffi, wrong_type
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable
     from typing import SupportsIndex
 
     from typing_extensions import Self
@@ -52,12 +52,6 @@ class Vector(Pointer, layout=BASE_LAYOUT):
         copy = other._storage().snapshot(Pointer)
         self._storage().put_elements(0, None, copy, copy.capacity() // self._element_size)
         return self
-
-    def _unchanged(self, items: Iterable[Any], generation: int) -> Iterator[Any]:
-        for item in items:  # an unfinished loop must not keep a closed vector's storage
-            if self._storage().generation != generation:
-                raise NullPointerError(f"cannot go on iterating: {STALE}")
-            yield item
 
     def size(self) -> int:
         """The number of elements."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
@@ -166,8 +167,14 @@ class PointerVector(Vector, Generic[E]):
 
     def __iter__(self) -> abc.Iterator[E | None]:
         storage = self._storage()
-        generation = storage.generation
-        return self._unchanged(storage.pointers(self._element), generation)
+        generation, everything = storage.generation, range(storage.size)
+
+        def fetch(start: int) -> list[Any]:  # making them all would set off the collector
+            return self._storage().pointers(
+                self._element, everything[start : start + 64], generation
+            )
+
+        return core.VectorLoop(self, chain.from_iterable(map(fetch, everything[::64])), generation)
 
     def toString(self) -> str:
         """The elements, as Java's `Arrays.toString` shows them."""
@@ -280,7 +287,7 @@ class PairVector(Vector, Generic[First, Second]):
 
     def __iter__(self) -> Iterator[tuple[First, Second]]:
         storage = self._storage()
-        return map(self.__getitem__, self._unchanged(range(storage.size), storage.generation))
+        return map(self.__getitem__, core.VectorLoop(self, range(storage.size), storage.generation))
 
 
 def copy_of_pairs(vector: PairVector[Any, Any]) -> Any:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tfptr.core.adoption import *
     from tfptr.core.allocation import *
     from tfptr.core.arena import *
+    from tfptr.core.arrays import *
     from tfptr.core.blocks import *
     from tfptr.core.callbacks import *
     from tfptr.core.calls import *
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from tfptr.core.inbox import *
     from tfptr.core.interrupts import *
     from tfptr.core.layout import *
+    from tfptr.core.library import *
     from tfptr.core.links import *
     from tfptr.core.memory import *
     from tfptr.core.numbers import *
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from tfptr.core.state import *
     from tfptr.core.user_data import *
     from tfptr.core.vector import *
+    from tfptr.core.vector_loop import *
     from tfptr.core.views import *
 else:
     from tfptr.core._compiled import *
@@ -54,6 +57,7 @@ __all__ = [
     "Gate",
     "Handle",
     "Layout",
+    "Library",
     "Memory",
     "Numbers",
     "Pointer",
@@ -65,12 +69,14 @@ __all__ = [
     "Storage",
     "Token",
     "Tracer",
+    "VectorLoop",
     "Verdict",
     "View",
     "add_deallocator",
     "allocate",
     "allocate_copy",
     "allocate_text",
+    "as_dtype",
     "as_pointer",
     "as_pointer_class",
     "blank",

@@ -39,7 +39,13 @@ cdef extern from "c_api.h":
     object call_one(object function, object argument)
     tuple new_tuple "PyTuple_New"(Py_ssize_t)
     void set_item(tuple, Py_ssize_t, object)
-    object new_array(object api, object dtype, Py_ssize_t count, i64 address, bint is_readonly, object base)
+    const i64 MAX_RANK
+    ctypedef struct Shape "array_shape":
+        int rank, is_fortran, has_strides
+        Py_ssize_t sizes[1]
+        Py_ssize_t strides[1]
+    object generic_attribute "PyObject_GenericGetAttr"(object, object)
+    object new_array(object api, object dtype, Shape *, i64 address, bint is_readonly, object base)
     object new_numpy_handler(i64 address)
     object set_numpy_handler(object api, object handler)
     object referent(object reference)

@@ -24,6 +24,7 @@ Flag: TypeAlias = bool
 Borrowed: TypeAlias = Any
 Bytes: TypeAlias = Any
 CallFrame: TypeAlias = Any
+Shape: TypeAlias = Any
 
 def plus(first: int, second: int) -> int: ...
 def times(first: int, second: int) -> int: ...
@@ -41,6 +42,7 @@ def new_array(*arguments: object) -> NDArray[Any]: ...
 FREE_THREADED: Any
 HUGE: Any
 MAX_ARGUMENTS: Any
+MAX_RANK: Any
 PyBUF_ANY_CONTIGUOUS: Any
 PyBUF_FORMAT: Any
 PyBUF_ND: Any
@@ -74,6 +76,7 @@ exact_method: Any
 export_as: Any
 fence: Any
 generator_of: Any
+generic_attribute: Any
 interrupt_is_pending: Any
 is_plain: Any
 isinf: Any

@@ -6,6 +6,7 @@ from os import fsdecode
 from typing import TYPE_CHECKING, Any
 
 import cython
+from _cffi_backend import rawaddressof
 
 from tfptr.core.access import NO_LINKS, load, store, view, write_from
 from tfptr.core.adoption import borrowed_memory, c_address
@@ -30,12 +31,12 @@ from tfptr.core.share import FIXED, Share, foreign_share, memory_in, new_share
 from tfptr.core.state import bounds_error, memory_at_position, new_pointer, pointer_to, share_in
 from tfptr.core.user_data import is_token, user_object
 from tfptr.errors import ArgumentError, ArgumentTypeError
-from tfptr.runtime import MISSING, ffi
+from tfptr.runtime import MISSING
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-address_of_record = cython.declare(Dynamic, ffi.addressof)
+address_of_record = cython.declare(Dynamic, rawaddressof)
 
 # How a class of pointers suits a parameter.
 AS_MEMORY = cython.declare(cython.int, 0)
@@ -223,7 +224,9 @@ def record_from_c(conversion: Conversion, value: Any) -> Any:
     """A copy of cffi's struct, as a Struct."""
     record = new_pointer(conversion.classes[0])
     allocate_elements(record, 1, False, None, False)
-    origin: i64 = nearest_i64(call_one(c_address, address_of_record(value)))
+    origin: i64 = nearest_i64(
+        call_one(c_address, address_of_record(conversion.record_pointer, value, 0))
+    )
     write_from(record, 0, NO_LINKS, origin, record._layout.size)
     return record
 

@@ -141,7 +141,9 @@ def hold_alone(handle: Handle) -> Memory:
     if not guard.pins and not guard.children:
         handle.invalidate()
     if Py_REFCNT(memory) > 2:
-        raise InUseError(f"cannot replace this {name}: a child, a cdata, a field or a call holds it")
+        raise InUseError(
+            f"cannot replace this {name}: a child, a cdata, a field or a call holds it"
+        )
     return memory
 
 

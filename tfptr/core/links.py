@@ -8,6 +8,7 @@ from typing import Any
 import cython
 
 from tfptr.core.c_api import (
+    FREE_THREADED,
     Bytes,
     Done,
     i64,
@@ -152,7 +153,7 @@ def tell_observer(memory: Memory, address: i64, size: i64) -> Done:
 def load_link(memory: Memory, field: i64, address: cython.pointer[i64]) -> Share | None:
     """Reads a field's address and its link in one step."""
     links = links_of(memory, False)
-    if links is None:
+    if links is None or not (FREE_THREADED or links.pages or links.by_target):
         address[0] = load_bits(field, 8)
         return None
     with cython.critical_section(links):

@@ -4,16 +4,24 @@
 
 enum { ARRAY_TYPE = 2, NEW_FROM_DESCR = 94, SET_BASE_OBJECT = 282, SET_HANDLER = 304 };
 
-/* An array of one dimension, over bytes that `base` keeps valid. */
-static inline PyObject *new_array(PyObject *api, PyObject *dtype, Py_ssize_t count, int64_t address,
-                                  int is_readonly, PyObject *base) {
+enum { MAX_RANK = 64 };
+
+typedef struct array_shape {
+    int rank, is_fortran, has_strides;
+    Py_ssize_t sizes[MAX_RANK], strides[MAX_RANK];
+} array_shape;
+
+/* An array over bytes that `base` keeps valid. */
+static inline PyObject *new_array(PyObject *api, PyObject *dtype, array_shape *shape,
+                                  int64_t address, int is_readonly, PyObject *base) {
     typedef PyObject *new_from_descr(void *, PyObject *, int, Py_ssize_t *, void *, void *, int,
                                      void *);
-    enum { WRITEABLE = 0x400 };
+    enum { FORTRAN = 0x2, WRITEABLE = 0x400 };
     void **table = PyCapsule_GetPointer(api, NULL);
-    PyObject *array = ((new_from_descr *)table[NEW_FROM_DESCR])(table[ARRAY_TYPE], Py_NewRef(dtype),
-                                                                1, &count, NULL, (void *)address,
-                                                                is_readonly ? 0 : WRITEABLE, NULL);
+    int flags = (is_readonly ? 0 : WRITEABLE) | (shape->is_fortran ? FORTRAN : 0);
+    PyObject *array = ((new_from_descr *)table[NEW_FROM_DESCR])(
+        table[ARRAY_TYPE], Py_NewRef(dtype), shape->rank, shape->sizes,
+        shape->has_strides ? shape->strides : NULL, (void *)address, flags, NULL);
     if (array && ((int (*)(PyObject *, PyObject *))table[SET_BASE_OBJECT])(array, Py_NewRef(base)))
         Py_CLEAR(array);
     return array;

@@ -9,6 +9,7 @@ import cython
 from tfptr.core.access import fill, range_size, window_of
 from tfptr.core.adoption import adopt_usual
 from tfptr.core.allocation import allocate_elements, allocate_text
+from tfptr.core.arrays import arrange, as_dtype
 from tfptr.core.c_api import (
     Borrowed,
     Bytes,
@@ -19,6 +20,7 @@ from tfptr.core.c_api import (
     PyBytes_FromStringAndSize,
     PyObject_CheckBuffer,
     PyVectorcall_NARGS,
+    Shape,
     Switch,
     call_class_as_usual,
     constructs_like,
@@ -270,18 +272,17 @@ class Pointer:
         if layout.dtype is None:
             layout.dtype = self._dtype()
         view = window_of(self, None)
-        count: i64 = view.size // (
-            1 if layout.array_type is None and not layout.kind else layout.size
-        )
-        array = new_array(numpy_api(), layout.dtype, count, view.address, view.is_readonly, view)
-        if shape is None and dtype is None and strides is None and order is C_ORDER:
+        if shape is not None or dtype is not None or strides is not None or order is not C_ORDER:
+            chosen = layout.dtype if dtype is None else as_dtype(dtype)
+            array: NDArray[Any] = arrange(view, chosen, shape, order, strides)
             return array
-        return self._arrange(array, shape, dtype, order, strides)
-
-    def _arrange(
-        self, array: Any, shape: Any, dtype: Any, order: Any, strides: Any
-    ) -> NDArray[Any]:
-        raise NotImplementedError
+        form: Shape = cython.declare(Shape)
+        form.rank, form.is_fortran, form.has_strides = 1, False, False
+        is_bytes: cython.bint = layout.array_type is None and not layout.kind
+        form.sizes[0] = view.size if is_bytes else cython.cdiv(view.size, layout.size)
+        return new_array(
+            numpy_api(), layout.dtype, cython.address(form), view.address, view.is_readonly, view
+        )
 
     @property
     def cdata(self) -> Any:

@@ -12,7 +12,7 @@ from tfptr.pointers import typed
 from tfptr.pointers.arrays import public_classes
 from tfptr.pointers.byte_pointer import BytePointer
 from tfptr.pointers.numbers import NumberPointer, number_layout
-from tfptr.pointers.shaping import number_classes
+from tfptr.pointers.registry import number_classes
 
 if TYPE_CHECKING:
     import numpy as np  # noqa: F401

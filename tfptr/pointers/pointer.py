@@ -20,7 +20,7 @@ from tfptr.pointers.foreign import (
     is_python_owned,
     pointer_type_of,
 )
-from tfptr.pointers.shaping import arranged, as_dtype, number_class
+from tfptr.pointers.registry import number_class
 from tfptr.runtime import (
     MISSING,
     WORD_SIZE,
@@ -128,7 +128,11 @@ class Pointer(core.Pointer):
     @staticmethod
     def of(dtype: Any, /) -> Any:
         """The typed pointer class for a NumPy number type, such as `np.uint32` or "complex64"."""
-        return number_class(dtype) if type(dtype) in (type, str) else number_class(as_dtype(dtype))
+        return (
+            number_class(dtype)
+            if type(dtype) in (type, str)
+            else number_class(core.as_dtype(dtype))
+        )
 
     # ---- Ownership ----
 
@@ -205,9 +209,6 @@ class Pointer(core.Pointer):
         import numpy
 
         return numpy.dtype(layout_of(self).name or "B")
-
-    def _arrange(self, array: Any, shape: Any, dtype: Any, order: Any, strides: Any) -> Any:
-        return arranged(array, shape, dtype, order, strides)
 
     def capsule(self, name: str | bytes | None = None) -> Any:
         """A PyCapsule of the position's address, for an extension module. It pins the memory."""
