@@ -16,7 +16,8 @@ struct Shape {
     void Assign(const int64_t *given, size_t rank) {
         count = 1;
         for (size_t i = 0; i < rank; i++)
-            sizes[i] = (uint16_t)given[i], count = count < 0 || given[i] < 0 ? -1 : count * given[i];
+            sizes[i] = (uint16_t)given[i],
+            count = count < 0 || given[i] < 0 ? -1 : count * given[i];
         sizes[7] = (uint16_t)rank;
     }
 };

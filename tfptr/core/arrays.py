@@ -7,7 +7,7 @@ from typing import Any
 
 import cython
 
-from tfptr.core.c_api import HUGE, MAX_RANK, Dynamic, Shape, i64, new_array, plus, times
+from tfptr.core.c_api import HUGE, MAX_DIMENSIONS, Dynamic, Shape, i64, new_array, plus, times
 from tfptr.core.layout import as_i64
 from tfptr.core.numpy_api import numpy_api
 from tfptr.core.views import View
@@ -37,8 +37,8 @@ def read_sizes(values: Any, what: Any, least: i64, sizes: cython.pointer[cython.
     if type(values) is not tuple:
         values = (values,) if is_integer(values) else tuple(as_list(values, what))
     given: tuple[Any, ...] = values
-    if len(given) > MAX_RANK:
-        raise ArgumentError(f"an array can have {MAX_RANK} dimensions, not {len(given)}")
+    if len(given) > MAX_DIMENSIONS:
+        raise ArgumentError(f"an array can have {MAX_DIMENSIONS} dimensions, not {len(given)}")
     index: i64
     for index in range(len(given)):
         sizes[index] = as_i64(given[index], "a size")

@@ -160,7 +160,8 @@ static int raise_now(void *error) {
 }
 
 /* Has the main thread raise `error` where it would next run a signal handler. As with a signal, a
- * second that comes before then is merged with the first, or it would strike the first's handler. */
+ * second that comes before then is merged with the first, or it would strike the first's handler.
+ */
 static inline void raise_soon(PyObject *error) {
     if (__atomic_exchange_n(&has_pending_interrupt, 1, __ATOMIC_RELAXED))
         return;

@@ -42,7 +42,7 @@ def new_array(*arguments: object) -> NDArray[Any]: ...
 FREE_THREADED: Any
 HUGE: Any
 MAX_ARGUMENTS: Any
-MAX_RANK: Any
+MAX_DIMENSIONS: Any
 PyBUF_ANY_CONTIGUOUS: Any
 PyBUF_FORMAT: Any
 PyBUF_ND: Any

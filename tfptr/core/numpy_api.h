@@ -4,11 +4,11 @@
 
 enum { ARRAY_TYPE = 2, NEW_FROM_DESCR = 94, SET_BASE_OBJECT = 282, SET_HANDLER = 304 };
 
-enum { MAX_RANK = 64 };
+enum { MAX_DIMENSIONS = 64 };
 
 typedef struct array_shape {
     int rank, is_fortran, has_strides;
-    Py_ssize_t sizes[MAX_RANK], strides[MAX_RANK];
+    Py_ssize_t sizes[MAX_DIMENSIONS], strides[MAX_DIMENSIONS];
 } array_shape;
 
 /* An array over bytes that `base` keeps valid. */
