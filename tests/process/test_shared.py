@@ -1,10 +1,12 @@
 """Pointers that `multiprocessing` passes by reference."""
 
 import copy
+import gc
 import multiprocessing
 import os
 import pickle
 import random
+import weakref
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 
@@ -91,6 +93,25 @@ def test_casts_views_and_later_classes_go_by_reference_with_their_fields(monkeyp
     with pytest.raises(tfptr.BoundsError):
         sent(pointer[:2]).get(2)
     assert [len(sent(each)) for each in (pointer[3:3], IntPointer.shared(0))] == [0, 0]
+
+
+def test_sharing_keeps_no_class_alive():
+    cls = type("Brief", (IntPointer,), {})
+    cls.shared(1).close()
+    reference = weakref.ref(cls)
+    del cls
+    gc.collect()
+    assert reference() is None
+
+
+@pytest.mark.parametrize("size", [SMALL, LARGE])
+def test_a_message_that_cannot_be_pickled_keeps_no_memory(size):
+    with IntPointer.shared(size).put(4) as pointer:
+        good = ForkingPickler.dumps(pointer)
+        with pytest.raises(TypeError, match="generator"):
+            ForkingPickler.dumps([pointer, pointer[1:], (it for it in ())])
+    assert pickle.loads(good)[0] == 4
+    soon(sharing.nothing_is_shared)
 
 
 def test_pickle_copy_and_other_pointers_stay_by_value():

@@ -12,7 +12,7 @@ from tfptr.pointers.pointer import Pointer
 from tfptr.runtime import LONG_MAX, as_list, as_slice
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
     from typing import SupportsIndex
 
     from typing_extensions import Self
@@ -22,19 +22,12 @@ PICKLE_FORMAT = 1
 # tfptr's own classes, which pickles name in this way so that their files are free to move.
 public_classes: dict[str, type] = {}
 
-on_new_class: list[Callable[[type[ArrayPointer]], None]] = []
-
 
 class ArrayPointer(Pointer):
     """A subclass says how to get and put the element at an offset and, if it pickles by value, how
     to do that."""
 
     __slots__ = ()
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        for listener in on_new_class:
-            listener(cls)
 
     @classmethod
     def shared(cls, count: SupportsIndex = 1) -> Self:

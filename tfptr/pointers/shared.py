@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import errno
 import os
+import pickle
 from multiprocessing import parent_process, util
 from multiprocessing.reduction import ForkingPickler
 from time import monotonic, sleep
@@ -15,13 +16,7 @@ from typing import Any, TypeVar
 from tfptr import core
 from tfptr.core import Resource, layout_of
 from tfptr.errors import ArgumentTypeError, NullPointerError
-from tfptr.pointers.arrays import (
-    ArrayPointer,
-    on_new_class,
-    reduce_by_value,
-    state_of,
-    stored_offsets,
-)
+from tfptr.pointers.arrays import ArrayPointer, reduce_by_value, state_of, stored_offsets
 from tfptr.runtime import MAX_SIZE, as_count, ffi, lib, refusal
 
 A = TypeVar("A", bound=ArrayPointer)
@@ -29,7 +24,10 @@ A = TypeVar("A", bound=ArrayPointer)
 # Seconds that an exiting child waits for the next of its loans to be taken. Memory that it did not
 # make usually has another holder.
 _PATIENCE_WITH_OWN, _PATIENCE_WITH_OTHERS = 10.0, 1.0
-_PROTOCOL = 4  # the newest that copies a pointer's bytes into the pickle itself
+
+# Another library may have put its own there.
+_other_override = getattr(ForkingPickler, "reducer_override", None)
+_other_dump = ForkingPickler.dump
 
 
 def allocate_shared(cls: type[A], count: object) -> A:
@@ -64,18 +62,36 @@ def _owner(cls: type[A], region: Resource, size: int) -> A:
 # ---- Between processes ----
 
 
-def _reduce(pointer: ArrayPointer) -> Any:
-    """By reference if its bytes are shared, however it came to point at them."""
+def _reducer_override(pickler: ForkingPickler, value: object) -> Any:
+    """`ForkingPickler.register` takes one class at a time, and would keep each for ever."""
+    if issubclass(type(value), ArrayPointer) and (reduced := _lend(pickler, value)):  # type: ignore[arg-type]
+        return reduced
+    return NotImplemented if _other_override is None else _other_override(pickler, value)
+
+
+def _dump(pickler: ForkingPickler, value: object) -> None:
+    """Nobody will receive a message that could not be pickled, so its loans are taken back."""
+    try:
+        _other_dump(pickler, value)
+    except BaseException:
+        for loan in vars(pickler).pop("_tfptr_loans", ()):
+            Resource(lib.tfp_py_region_free).acquire(lib.tfp_py_region_borrow, loan)
+        raise
+
+
+def _lend(pickler: ForkingPickler, pointer: ArrayPointer) -> Any:
+    """None unless its bytes are shared, however it came to point at them."""
     if not pointer or core.share_of(pointer).is_readonly or not pointer._is_plain_data():
-        return pointer.__reduce_ex__(_PROTOCOL)
+        return None
     _pin, offsets, loan = core.pin_of(pointer), stored_offsets(pointer), ffi.new("tfp_py_loan *")
     size = offsets.stop - offsets.start
     result = lib.tfp_py_lend(core.raw_address(pointer), size, loan) if size else -errno.ENOENT
     if result == -errno.ENOENT:
-        return pointer.__reduce_ex__(_PROTOCOL)
+        return None
     _check(result, size)
+    vars(pickler).setdefault("_tfptr_loans", []).append(loan)
     place = (loan.id, loan.process, loan.handle, loan.offset, loan.size)
-    make_blank, arguments, _ = reduce_by_value(core.blank(type(pointer)), _PROTOCOL)
+    make_blank, arguments, _ = reduce_by_value(core.blank(type(pointer)), pickle.DEFAULT_PROTOCOL)
     return borrow, (make_blank, arguments, place), state_of(pointer, None)
 
 
@@ -90,12 +106,6 @@ def borrow(make_blank: Any, arguments: tuple[Any, ...], place: tuple[int, ...]) 
         )
     _check(result, loan.size)
     return _owner(cls, region, loan.size)
-
-
-def _register(cls: type[ArrayPointer]) -> None:
-    ForkingPickler.register(cls, _reduce)
-    for subclass in cls.__subclasses__():
-        _register(subclass)
 
 
 def _wait_for_borrowers() -> None:
@@ -115,7 +125,7 @@ def _wait_at_exit(_: object = None) -> None:
 
 
 lib.tfp_py_shared_start()
-on_new_class.append(_register)
-_register(ArrayPointer)
+ForkingPickler.reducer_override = _reducer_override  # type: ignore[assignment]
+ForkingPickler.dump = _dump  # type: ignore[assignment]
 _wait_at_exit()
 util.register_after_fork(util, _wait_at_exit)
