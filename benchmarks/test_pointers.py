@@ -148,7 +148,12 @@ ACCESS = [
     job(
         "Access",
         "write a struct field",
-        {"tfptr": "p.x(3)", "cffi": "c.x = 3", "ctypes": "t.x = 3"},
+        {
+            "tfptr": "p.x(3)",
+            "tfptr, by assignment": "p.x = 3",
+            "cffi": "c.x = 3",
+            "ctypes": "t.x = 3",
+        },
         {"cffi": 1},
         POINTS,
     ),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, overload
 from tfptr import core
 from tfptr.core import Call, Layout, as_pointer, as_pointer_class, layout_of
 from tfptr.errors import ArgumentError, ArgumentTypeError, NullPointerError
-from tfptr.pointers import ctypes_types, deallocators
+from tfptr.pointers import ctypes_types, deallocators, process
 from tfptr.pointers.destructors import deallocation
 from tfptr.pointers.foreign import (
     LIBC_FREE,
@@ -27,15 +27,7 @@ from tfptr.runtime import (
     as_count,
     as_flag,
     as_integer,
-    as_long,
-    drain,
     ffi,
-    format_size,
-    lib,
-    parse_size,
-    set_background,
-    stats,
-    trim,
     wrong_type,
 )
 
@@ -354,73 +346,19 @@ class Pointer(core.Pointer):
 
     # ---- The whole process ----
 
-    @staticmethod
-    def totalBytes() -> int:
-        """The bytes of all open, owning pointers and containers."""
-        return stats().live_bytes
-
-    @staticmethod
-    def totalCount() -> int:
-        """The number of open, owning pointers."""
-        return stats().live_count
-
-    @staticmethod
-    def maxBytes() -> int:
-        """The `max_bytes` setting; 0 is no limit."""
-        return int(lib.tfp_max_bytes())
-
-    @staticmethod
-    def maxPhysicalBytes() -> int:
-        """The `max_physical_bytes` setting; 0 is no limit."""
-        return int(lib.tfp_max_physical_bytes())
-
-    @staticmethod
-    def physicalBytes() -> int:
-        """The process's anonymous resident memory. Mapped files do not count."""
-        return int(lib.tfp_physical_bytes())
-
-    @staticmethod
-    def physicalBytesInaccurate(maxSize: SupportsIndex = 0, /) -> int:
-        """The same as `physicalBytes`, which is already cheap."""
-        as_integer(maxSize, "maxSize")
-        return Pointer.physicalBytes()
-
-    @staticmethod
-    def totalPhysicalBytes() -> int:
-        """The machine's memory, or the limit of the process's cgroup if that is less."""
-        return int(lib.tfp_total_physical_bytes())
-
-    @staticmethod
-    def availablePhysicalBytes() -> int:
-        """How much more memory the machine, and the process's cgroup, could give."""
-        return int(lib.tfp_available_physical_bytes())
-
-    @staticmethod
-    def trimMemory() -> bool:
-        """Returns free memory to the system, and says whether there was any."""
-        drain()
-        return trim()
-
-    @staticmethod
-    def deallocateReferences() -> None:
-        """Waits for the deallocations that other threads have been given."""
-        drain()
-
-    @staticmethod
-    def interruptDeallocatorThread() -> None:
-        """Finishes and stops the deallocator thread, until `configure(background=True)`."""
-        set_background(False)
-
-    @staticmethod
-    def formatBytes(size: SupportsIndex, /) -> str:
-        """A size as "1023", "100K", "102399M" and so on."""
-        return format_size(as_long(size, "the size"))
-
-    @staticmethod
-    def parseBytes(text: str, relativeMultiple: SupportsIndex | None = None, /) -> int:
-        """Reads "512M", "1.5 GiB", or "50%" of `relativeMultiple` or of the machine's memory."""
-        whole: Any = Pointer.totalPhysicalBytes() if relativeMultiple is None else relativeMultiple
-        return parse_size(text, whole)
+    totalBytes = staticmethod(process.totalBytes)
+    totalCount = staticmethod(process.totalCount)
+    maxBytes = staticmethod(process.maxBytes)
+    maxPhysicalBytes = staticmethod(process.maxPhysicalBytes)
+    physicalBytes = staticmethod(process.physicalBytes)
+    physicalBytesInaccurate = staticmethod(process.physicalBytesInaccurate)
+    totalPhysicalBytes = staticmethod(process.totalPhysicalBytes)
+    availablePhysicalBytes = staticmethod(process.availablePhysicalBytes)
+    trimMemory = staticmethod(process.trimMemory)
+    deallocateReferences = staticmethod(process.deallocateReferences)
+    interruptDeallocatorThread = staticmethod(process.interruptDeallocatorThread)
+    formatBytes = staticmethod(process.formatBytes)
+    parseBytes = staticmethod(process.parseBytes)
 
 
 core.declare_class(Pointer, byte_layout())
