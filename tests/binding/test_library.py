@@ -154,7 +154,9 @@ def test_memory_of_unknown_size_is_never_taken_for_empty(s):
                 with pytest.raises(BoundsError, match="unknown size"):
                     read(name)
             assert (bytes(name[:3]), name[1:4].getString(), bytes(name[:0])) == (b"abc", "bcd", b"")
-        assert list(s.c.shop_name(shop).capacity(0)) == []
+            with pytest.raises(BoundsError):  # a slice says nothing of the whole
+                bytes(name)
+        assert name[:0].getString() == "" and list(s.c.shop_name(shop).capacity(0)) == []
     weights = s.Shelf().weights([1, 2]).weights()
     assert weights[:2].tolist() == [1, 2]
     for read in list, lambda p: p[:3]:

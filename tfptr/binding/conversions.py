@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import contextmanager
 from io import IOBase
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -22,24 +21,22 @@ from tfptr.binding.c_types import (
 from tfptr.binding.classes import classes_for, shown_classes
 from tfptr.binding.opaque import Opaque, UserData, unowned_object
 from tfptr.core import Verdict, layout_of
-from tfptr.errors import ArgumentError, ArgumentTypeError, Error, RangeError
+from tfptr.errors import ArgumentError, ArgumentTypeError, RangeError
 from tfptr.pointers import Pointer, PointerPointer, buffer_of, is_c_pointer, is_scalar, point_at
-from tfptr.runtime import WORD_SIZE, as_integer, ffi, is_integer
+from tfptr.runtime import WORD_SIZE, as_integer, encode_text, ffi, is_integer
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Sequence
 
 # A Library is as strict as C. A field also takes bytes for anything, and numbers of the other sign,
 # as JavaCPP does. A FunctionPointer takes those, and an integer as an address.
 Rules = Literal["library", "field", "function"]
 
 
-@contextmanager
-def cffi_errors() -> Iterator[None]:
+def new_cdata(ctype: Any, value: Any) -> Any:
+    """`ffi.new`, with errors of ours."""
     try:
-        yield
-    except Error:
-        raise
+        return ffi.new(ctype, value)
     except OverflowError as error:
         raise RangeError(str(error)) from None
     except (TypeError, ValueError, IndexError, KeyError) as error:
@@ -52,21 +49,19 @@ class ValueConversion(core.Conversion):
     def __init__(self, ctype: Any) -> None:
         self.ctype, self.layout, self.is_record = ctype, number_layout_for(ctype), is_record(ctype)
         self.is_character = ctype.cname in ("char", *WIDE_CHARACTERS)
-        self.record_pointer = new_pointer_type(ctype) if self.is_record else None
+        self.pointer_type = new_pointer_type(ctype)
         if self.layout and not self.is_character and "complex" not in self.layout.name:
             self.number, self.is_integer = self.layout, "float" not in self.layout.name
 
     def _to_value(self, value: Any) -> Any:
-        with cffi_errors():
-            if value is None or isinstance(value, Pointer):
-                raise ArgumentTypeError(f"expected {self.ctype.cname}, not {_name_of(value)}")
-            if self.ctype.cname == "char" and isinstance(value, str):
-                value = value.encode()
-            elif self.layout and not isinstance(value, ffi.CData):
-                if not (self.is_character and isinstance(value, (str, bytes))):
-                    data = bytearray(self.layout.pack([value]))
-                    return ffi.from_buffer(new_pointer_type(self.ctype), data)[0]
-            return ffi.new(new_pointer_type(self.ctype), value)[0]
+        if value is None or isinstance(value, Pointer):
+            raise ArgumentTypeError(f"expected {self.ctype.cname}, not {_name_of(value)}")
+        if self.ctype.cname == "char" and isinstance(value, str):
+            value = encode_text(value)
+        elif self.layout and not isinstance(value, ffi.CData):
+            if not (self.is_character and isinstance(value, (str, bytes))):
+                return ffi.from_buffer(self.pointer_type, self.layout.pack([value]))[0]
+        return new_cdata(self.pointer_type, value)[0]
 
 
 class PointerConversion(core.Conversion):
@@ -125,8 +120,7 @@ class PointerConversion(core.Conversion):
         if self.rules == "function" and is_integer(value):
             return address_as_pointer(value)
         if isinstance(value, ffi.CData):
-            with cffi_errors():
-                ffi.new(new_pointer_type(self.ctype), value)
+            new_cdata(new_pointer_type(self.ctype), value)  # checks its type
             return Pointer(value)
         if is_c_pointer(value):
             return Pointer(value)
@@ -165,8 +159,7 @@ class PointerConversion(core.Conversion):
             structs: Any = core.scratch(classes_for(self.item)[0], len(values))
             structs[:] = values
             return structs
-        with cffi_errors():
-            return Pointer(ffi.new(new_array_type(self.ctype, None), list(values)))
+        return Pointer(new_cdata(new_array_type(self.ctype, None), list(values)))
 
 
 class FunctionConversion(core.Conversion):

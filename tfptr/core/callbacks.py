@@ -174,7 +174,7 @@ def result_for_c(callback: Callback, value: Any) -> Any:
         if conversion.is_record and isinstance(value, Pointer):
             keep_result(callback, pin_of(value))
             # A copy, since cffi reads it after this has returned.
-            return ffi.new(conversion.record_pointer, value_for_c(conversion, value))[0]
+            return ffi.new(conversion.pointer_type, value_for_c(conversion, value))[0]
         return value_for_c(conversion, value)
     address: i64 = 0
     target = as_target(conversion, value)

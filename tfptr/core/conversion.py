@@ -65,7 +65,7 @@ class Conversion:
     refuses_null = cython.declare(cython.bint, visibility="public")  # in a typed pointer
     items = cython.declare(Layout, visibility="public")  # the numbers that it points to
     encoding = cython.declare(bytes, visibility="public")  # if those are characters
-    record_pointer = cython.declare(Dynamic, visibility="public")  # cffi's `T *` for a struct
+    pointer_type = cython.declare(Dynamic, visibility="public")  # cffi's `T *`, for a value
     array_class = cython.declare(Dynamic, visibility="public")  # wraps a buffer for it
     least_size = cython.declare(i64, visibility="public")  # of the struct that it points to
     classes = cython.declare(list[Any], visibility="public")  # C's values are of the first
@@ -214,8 +214,8 @@ def value_for_c(conversion: Conversion, value: Any) -> Any:
         return value
     if isinstance(value, Pointer) and conversion.is_record:
         pointer: Pointer = value
-        if pointer._layout.pointer_type is conversion.record_pointer:
-            return from_buffer(conversion.record_pointer, view(pointer, 0, pointer._layout.size))[0]
+        if pointer._layout.pointer_type is conversion.pointer_type:
+            return from_buffer(conversion.pointer_type, view(pointer, 0, pointer._layout.size))[0]
     return conversion._to_value(value)
 
 
@@ -225,7 +225,7 @@ def record_from_c(conversion: Conversion, value: Any) -> Any:
     record = new_pointer(conversion.classes[0])
     allocate_elements(record, 1, False, None, False)
     origin: i64 = nearest_i64(
-        call_one(c_address, address_of_record(conversion.record_pointer, value, 0))
+        call_one(c_address, address_of_record(conversion.pointer_type, value, 0))
     )
     write_from(record, 0, NO_LINKS, origin, record._layout.size)
     return record

@@ -24,14 +24,16 @@ from tfptr.core.c_api import (
 from tfptr.core.layout import Layout, as_i64, encode_number, number_bits, read_number
 from tfptr.core.links import move_or_fill_all
 from tfptr.core.pointer import Pointer
-from tfptr.core.share import memory_in
+from tfptr.core.share import NARROWED, memory_in, same_extent, whole_of
 from tfptr.core.state import (
+    checked_end,
+    memory_at_position,
     null_error,
+    pointer_to,
     position_address,
     reach,
     reach_in,
     share_in,
-    state_size,
     unknown_size,
 )
 from tfptr.core.views import export_of, holds
@@ -140,6 +142,21 @@ def offset_of_item(pointer: Pointer, key: Any) -> i64:
     return times(index + length if index < 0 else index, pointer._layout.size)
 
 
+@cython.cfunc
+def stated_part(pointer: Pointer, offset: i64, count: i64) -> Any:
+    """For `p[:n]`, which says how much C wrote. It is believed of the slice alone."""
+    share, size = share_in(pointer), times(count, pointer._layout.size)
+    if share.is_sized:
+        return bounded_part(type(pointer), pointer, offset, size)
+    address: i64 = 0
+    memory_at_position(pointer, share, cython.address(address))
+    part = same_extent(NARROWED, share, None, whole_of(share))
+    part.start, part.is_stated = plus(address, offset), True
+    part.end = checked_end(part.start, size)
+    part.is_sized = not count  # or a limit of 0 would make it a text of unknown length
+    return pointer_to(type(pointer), part, part.start, count)
+
+
 @cython.ccall
 def slice_of(pointer: Pointer, key: Any) -> Any:
     start: cython.Py_ssize_t = 0
@@ -153,18 +170,16 @@ def slice_of(pointer: Pointer, key: Any) -> Any:
     if step != 1:
         raise ArgumentError("a pointer cannot skip elements; slice p.numpy() for a step")
     size: i64 = pointer._layout.size
-    length: i64 = stop
     if (
         not pointer._limit
-        and 0 <= start
-        and 0 <= stop
+        and min(start, stop) >= 0
         and key.stop is not None
         and lacks_length(pointer)
     ):
-        state_size(pointer, plus(pointer._position, stop))  # as in `p[:n]`, for what C wrote
-    else:
-        length = length_of(pointer)
-    count: i64 = PySlice_AdjustIndices(length, cython.address(start), cython.address(stop), 1)
+        return stated_part(pointer, times(start, size), max(0, stop - start))
+    count: i64 = PySlice_AdjustIndices(
+        length_of(pointer), cython.address(start), cython.address(stop), 1
+    )
     if not count:  # to JavaCPP's calls, a limit of 0 alone would mean an unknown size
         return bounded_part(type(pointer), pointer, times(start, size), 0)
     return part_at(type(pointer), pointer, times(start, size), times(count, size), count)
