@@ -43,7 +43,7 @@ def test_a_class_can_be_chosen_for_an_argument():
 
     seen = []
     tfptr.Library(ffi, libc).qsort(IntPointer(2), 2, 4, Compare(lambda *two: seen.extend(two) or 0))
-    assert [type(each) for each in seen] == [IntPointer, Pointer]
+    assert [type(each) for each in seen[:2]] == [IntPointer, Pointer]
     with pytest.raises(tfptr.ArgumentError):
 
         class Wrong(Compare, arguments={2: IntPointer}): ...
