@@ -14,7 +14,11 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 
 add_library(tfptr_objects OBJECT csrc/tfptr.c)
-target_compile_options(tfptr_objects PRIVATE -fno-semantic-interposition)
+if(MSVC)
+  message(FATAL_ERROR "tfptr is GNU C: on Windows, compile it with MinGW-w64 or Clang")
+elseif(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  target_compile_options(tfptr_objects PRIVATE -fno-semantic-interposition)
+endif()
 set_target_properties(tfptr_objects PROPERTIES
   C_STANDARD 11 C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
 

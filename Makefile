@@ -15,7 +15,8 @@ SOURCE_FOLDERS := csrc tfptr tests examples benchmarks
 # What a copy of the tree needs to build and to run the Python tests.
 COPIED := LICENSE MANIFEST.in README.md build_ffi.py pyproject.toml csrc docs examples tests tfptr
 
-.PHONY: docs demo test test-all test-asan test-install test-numpy coverage fuzz soak bench chart lint format clean
+.PHONY: docs demo test test-all test-asan test-install test-numpy test-platforms cross-compile wheels \
+    coverage fuzz soak bench chart lint format clean
 
 demo: $(VENV)/.built
 	$(PY) examples/quickstart.py $(if $(FILE),"$(FILE)")
@@ -77,6 +78,16 @@ soak: $(VENV)/.created
 
 test-numpy: $(VENV)/.dev $(VENV)/.built
 	$(PY) tests/runtime/numpy_suite.py
+
+# These three need Debian on x86-64. They install their tools, through pip, apt and micromamba.
+test-platforms: $(VENV)/.dev
+	$(PY) -m tests.platforms.run $(STEPS) -- $(ARGS)
+
+cross-compile: $(VENV)/.created
+	$(PY) -m tests.platforms.run cross-compile
+
+wheels: $(VENV)/.dev
+	$(PY) -m tests.platforms.run manylinux-wheel
 
 bench: $(VENV)/.dev $(VENV)/.built
 	$(PYTEST) benchmarks

@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 from os import environ
 from pathlib import Path
 
@@ -72,7 +73,7 @@ void tfp_py_errno_save(void) { _cffi_save_errno(); }
 /* cffi converts each 64-bit argument through a byte array, which is slow for an address. */
 #undef _cffi_to_c_i64
 #undef _cffi_to_c_u64
-#define _cffi_to_c_i64 PyLong_AsLong
+#define _cffi_to_c_i64(x) (sizeof(long) == 8 ? PyLong_AsLong(x) : PyLong_AsLongLong(x))
 #define _cffi_to_c_u64(x) (PyLong_CheckExact(x) ? PyLong_AsSize_t(x) : general_to_u64(x))
 
 #include "tfptr.c"
@@ -191,20 +192,38 @@ class BuildExtension(build_ext):
         extra_flags = shlex.split(environ.get("TFPTR_CFLAGS", ""))
         ext.sources = [str(source)]
         ext.include_dirs = [str(CSRC), str(CORE)]
-        ext.libraries = ["dl"]
         ext.define_macros = [("_CFFI_NO_LIMITED_API", None)]
         if DIRECTIVES["linetrace"]:  # coverage.py hears only sys.settrace's events from Cython
             ext.define_macros += [("CYTHON_TRACE", "1"), ("CYTHON_USE_SYS_MONITORING", "0")]
-        ext.extra_compile_args = [
-            "-O2",
-            "-g0",
-            "-pthread",
-            "-fno-semantic-interposition",
-            "-fno-plt",
-            *extra_flags,
-        ]
-        ext.extra_link_args = ["-pthread", "-Wl,-Bsymbolic", *extra_flags]
+        ext.extra_compile_args = ["-O2", "-g0", *extra_flags]
+        ext.extra_link_args = [*extra_flags]
+        if self.plat_name.startswith("win"):
+            return self.build_for_windows(ext, folder)
+        if self.plat_name.startswith("linux"):
+            ext.libraries = ["dl"]
+            ext.extra_compile_args += ["-pthread", "-fno-semantic-interposition", "-fno-plt"]
+            ext.extra_link_args += ["-pthread", "-Wl,-Bsymbolic"]
         super().build_extension(ext)
+
+    def build_for_windows(self, ext: Extension, folder: Path) -> None:
+        """Microsoft's compiler lacks GNU C. Zig's Clang has it, links the C library that Python
+        uses, and does the same from Linux, where TFPTR_WINDOWS_PYTHON names the target's folder."""
+        python = Path(environ.get("TFPTR_WINDOWS_PYTHON", sys.base_prefix))
+        is_free_threaded = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+        library = "python{}{}{}.lib".format(*sys.version_info[:2], "t" * is_free_threaded)
+        processor = "aarch64" if self.plat_name.endswith("arm64") else "x86_64"
+        macros = [*ext.define_macros, ("MS_WIN64", ""), ("NDEBUG", None)]
+        macros += [("Py_GIL_DISABLED", "1")] * is_free_threaded
+        command = [sys.executable, "-m", "ziglang", "cc", "-target", f"{processor}-windows-gnu"]
+        command += ["-shared", "-fwrapv", *ext.extra_compile_args]
+        command += [f"-D{name}" if value is None else f"-D{name}={value}" for name, value in macros]
+        command += [f"-I{each}" for each in [*ext.include_dirs, python / "include"]]
+        command += [*map(str, ext.sources), str(python / "libs" / library)]
+        command += ["-lws2_32", "-lbcrypt", "-lntdll"]
+        subprocess.run([*command, "-o", str(folder / "module.dll")], check=True)
+        target = Path(self.get_ext_fullpath(ext.name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(folder / "module.dll", target)
 
 
 class BuildPackage(build_py):

@@ -48,6 +48,7 @@ nav:
   - javacpp.md
   - allocators.md
   - embedding.md
+  - platforms.md
   - guarantees.md
   - performance.md
   - reference.md

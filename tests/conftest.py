@@ -1,6 +1,5 @@
 import ctypes
 import os
-import shlex
 import subprocess
 import sys
 import textwrap
@@ -10,6 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tfptr
+from tests.compiling import shared_library
+from tests.platforms.skips import skip_what_cannot_run
 from tfptr.testing import assert_no_leaks
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -26,6 +27,10 @@ settings.register_profile(
     "long", settings.get_profile("quick"), derandomize=False, max_examples=3000
 )
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_collection_modifyitems(items):
+    skip_what_cannot_run(items)
 
 
 @pytest.fixture(autouse=True)
@@ -62,10 +67,7 @@ def run_python():
 @pytest.fixture(scope="session")
 def helper_path(tmp_path_factory):
     library = tmp_path_factory.mktemp("helper") / "helper.so"
-    source = Path(__file__).with_name("helper.c")
-    compiler = shlex.split(os.environ.get("CC", "cc"))
-    subprocess.run([*compiler, "-shared", "-fPIC", "-pthread", "-o", library, source], check=True)
-    return library
+    return shared_library(Path(__file__).with_name("helper.c"), library)
 
 
 @pytest.fixture(scope="session")

@@ -59,12 +59,14 @@ void keep_calling_on_thread(void *function) {
     pthread_detach(thread);
 }
 
-static void after_python(int status, void *function) {
-    (void)status;
-    call_once(function);
-    call_on_thread(function);
+static void *called_at_exit;
+
+static void after_python(void) {
+    call_once(called_at_exit);
+    call_on_thread(called_at_exit);
 }
 
 void call_after_python_has_exited(void *function) {
-    on_exit(after_python, function);
+    called_at_exit = function;
+    atexit(after_python);
 }

@@ -31,6 +31,7 @@ from tfptr.runtime import lib
 
 # A leak of this many bytes shows in the C library's own figures.
 LARGE = 1 << 22
+SIGNAL = getattr(signal, "SIGUSR1", signal.SIGTERM)  # it is only simulated
 
 
 class Interrupt(Exception):
@@ -66,7 +67,7 @@ class Countdown:
     def __init__(self, moment):
         self.moment, self.seen, self.is_armed, self.has_raised = moment, 0, True, False
         # Reading its `result` makes the signal pending, with no check for signals afterwards.
-        self.again = Call(interrupt_main, signal.SIGUSR1)
+        self.again = Call(interrupt_main, SIGNAL)
 
     def __call__(self, number, frame):
         if not self.is_armed:
@@ -79,7 +80,7 @@ class Countdown:
 
     def run(self, code, names):
         """Whether the interrupt reached this caller."""
-        previous = signal.signal(signal.SIGUSR1, self)
+        previous = signal.signal(SIGNAL, self)
         try:
             try:
                 exec(code, names, self.again.result)
@@ -90,7 +91,7 @@ class Countdown:
         except Interrupt:
             return True
         finally:
-            signal.signal(signal.SIGUSR1, previous)
+            signal.signal(SIGNAL, previous)
         return False
 
 

@@ -22,8 +22,9 @@ ffi.cdef(
     void qsort(void *, size_t, size_t, int (*)(const void *, const void *));
     """
 )
-libc = ffi.dlopen(None)
-ctypes_libc = ctypes.CDLL(None)
+LIBC = "ucrtbase.dll" if sys.platform == "win32" else None  # what to give dlopen
+libc = ffi.dlopen(LIBC)
+ctypes_libc = ctypes.CDLL(LIBC)
 
 FREE_THREADED = not getattr(sys, "_is_gil_enabled", lambda: True)()
 # A sanitizer keeps freed memory in quarantine, so resident memory says nothing under one.

@@ -93,7 +93,7 @@ PROTOCOLS = {
 }
 
 # What Python itself says of a wrong number of arguments, or of a wrong path.
-PYTHON_S_OWN = re.compile(r"positional argument|os\.PathLike|surrogates not allowed")
+PYTHON_S_OWN = re.compile(r"positional argument|os\.PathLike|surrogates not allowed|embedded null")
 
 # These state where memory or code is, and tfptr believes them: see docs/guarantees.md.
 BELIEVED = {Pointer.NativeDeallocator}

@@ -106,7 +106,7 @@ static bool releases_slowly(const tfp__extension *extension) {
     if (extension->deallocator == buffers_finalize)
         return buffers_call_foreign_code(extension);
     if (extension->deallocator == call_free_function)
-        return (uintptr_t)extension->context != (uintptr_t)free ||
+        return (uintptr_t)extension->context != TFP__LIBC_FREE ||
                extension->size >= TFP_PY_LONG_JOB;
     return extension->size >= TFP_PY_LONG_JOB && !tfp__worker_has_room();
 }

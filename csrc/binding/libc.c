@@ -20,11 +20,11 @@ uintptr_t tfp_py_malloc(size_t size, bool zeroed) {
 }
 
 uintptr_t tfp_py_libc_free(void) {
-    return (uintptr_t)free;
+    return TFP__LIBC_FREE;
 }
 
 void tfp_py_call_deallocator(uintptr_t function, uintptr_t data, size_t length) {
-    void *gil = tfp_py_gil_drop(function != (uintptr_t)free || length >= TFP_PY_LONG_JOB);
+    void *gil = tfp_py_gil_drop(function != TFP__LIBC_FREE || length >= TFP_PY_LONG_JOB);
     ((void (*)(void *, size_t))function)((void *)data, length);
     tfp_py_gil_take(gil);
 }

@@ -1,11 +1,10 @@
 #include "queues.h"
 
 #include "../framework/queue.h"
+#include "../platform/ipc.h"
 #include "interpreter.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <unistd.h>
 
 /* Making an element takes about as long as copying this many bytes. */
 enum { ELEMENT_WORK = 256 };
@@ -17,9 +16,9 @@ typedef struct {
 
 typedef struct {
     tfp__mutex mutex; /* taken under a queue's lock */
-    tfp__link rung;   /* the pipe holds one byte while this is not empty */
-    int pipe[2];
-    pid_t process; /* the child of a fork shares the pipe, and must leave it alone */
+    tfp__link rung;   /* the signal is raised while this is not empty */
+    tfp__handle signal[2];
+    int64_t process; /* the child of a fork shares the signal, and must leave it alone */
 } python_bell;
 
 typedef struct {
@@ -61,32 +60,31 @@ intptr_t tfp_py_bell_new(void) {
     if (!bell)
         return -ENOMEM;
     bell->mutex = (tfp__mutex)TFP__MUTEX_INIT;
-    bell->process = getpid();
-    if (!pipe2(bell->pipe, O_CLOEXEC | O_NONBLOCK))
+    bell->process = tfp__process_id();
+    int error = tfp__signal_new(bell->signal);
+    if (!error)
         return (intptr_t)bell;
-    int error = errno;
     tfp__record_free(bell, sizeof *bell);
-    return -error;
+    return error;
 }
 
 void tfp_py_bell_free(intptr_t address) {
     python_bell *bell = (python_bell *)address;
-    close(bell->pipe[0]);
-    close(bell->pipe[1]);
+    tfp__handle_close(bell->signal[0]);
+    tfp__handle_close(bell->signal[1]);
     tfp__record_free(bell, sizeof *bell);
 }
 
 int tfp_py_bell_descriptor(intptr_t bell) {
-    return ((python_bell *)bell)->pipe[0];
+    return ((python_bell *)bell)->signal[0];
 }
 
 static void bell_ring(tfp__call *call) {
     python_call *self = TFP__CONTAINER(call, python_call, call);
     python_bell *bell = self->bell;
     tfp__lock(&bell->mutex);
-    if (tfp__list_empty(&bell->rung) && write(bell->pipe[1], "", 1) < 0) {
-        /* It cannot fail: the pipe is open and empty. */
-    }
+    if (tfp__list_empty(&bell->rung))
+        tfp__signal_raise(bell->signal);
     if (!self->bell_link.next)
         tfp__list_push(&bell->rung, &self->bell_link);
     tfp__unlock(&bell->mutex);
@@ -94,14 +92,12 @@ static void bell_ring(tfp__call *call) {
 
 /* The bell's mutex is held. */
 static void bell_forget(python_call *self) {
-    char byte;
     if (!self->bell_link.next)
         return;
     tfp__list_remove(&self->bell_link);
     self->bell_link = (tfp__link){0};
-    if (tfp__list_empty(&self->bell->rung) && read(self->bell->pipe[0], &byte, 1) < 0) {
-        /* It cannot fail: the pipe has its byte. */
-    }
+    if (tfp__list_empty(&self->bell->rung))
+        tfp__signal_lower(self->bell->signal);
 }
 
 void tfp_py_bell_attach(intptr_t bell, intptr_t call) {
@@ -115,7 +111,7 @@ void tfp_py_bell_attach(intptr_t bell, intptr_t call) {
 intptr_t tfp_py_bell_take(intptr_t address) {
     python_bell *bell = (python_bell *)address;
     python_call *first = NULL;
-    if (bell->process != getpid())
+    if (bell->process != tfp__process_id())
         return 0;
     tfp__lock(&bell->mutex);
     if (!tfp__list_empty(&bell->rung))
@@ -201,7 +197,7 @@ size_t tfp_py_call_end(intptr_t call, bool succeeded) {
         tfp__call_cancel(&self->call);
     else if (self->call.consumes)
         tfp__call_finish(&self->call);
-    if (self->bell && self->bell->process == getpid()) {
+    if (self->bell && self->bell->process == tfp__process_id()) {
         tfp__lock(&self->bell->mutex);
         bell_forget(self);
         tfp__unlock(&self->bell->mutex);

@@ -13,7 +13,7 @@
 #define TFP_PY_RINGS_H
 
 #include "../framework/queue.h"
-#include "ipc.h"
+#include "../platform/ipc.h"
 
 /* What all the producers of a queue share with it. The numbers count elements from the start. */
 typedef struct tfp__hub {

@@ -8,7 +8,7 @@
 
 #include "../memory/internal.h"
 #include "interpreter.h"
-#include "ipc.h"
+#include "../platform/ipc.h"
 
 #include <errno.h>
 
@@ -359,9 +359,12 @@ int tfp_py_lend(uintptr_t address, size_t size, tfp_py_loan *out) {
     tfp__lock(&sharing.mutex);
     EACH_SEGMENT(segment) {
         size_t offset = address - (uintptr_t)segment->mapping.start;
-        if (offset >= segment->mapping.size || (error = loan_add(segment, offset, size)))
+        if (offset >= segment->mapping.size)
             continue;
-        *out = (tfp_py_loan){segment->id, tfp__process_id(), segment->handle, offset, size};
+        int ticket = tfp__memory_offer(segment->handle, segment->id);
+        if ((error = ticket < 0 ? ticket : loan_add(segment, offset, size)))
+            continue;
+        *out = (tfp_py_loan){segment->id, tfp__process_id(), ticket, offset, size};
     }
     tfp__unlock(&sharing.mutex);
     return error;
@@ -376,7 +379,7 @@ intptr_t tfp_py_region_borrow(const tfp_py_loan *loan) {
         found = segment->id == loan->id ? segment : found;
     }
     if (!found) {
-        tfp__handle handle = tfp__memory_fetch(loan->process, loan->handle, loan->id);
+        tfp__handle handle = tfp__memory_fetch(loan->process, loan->ticket, loan->id);
         error = segment_open(loan->id, handle, &found);
     }
     if (!error && !(error = region_join(&region, found, loan->offset, loan->size)))

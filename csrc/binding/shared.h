@@ -21,7 +21,7 @@ void tfp_py_region_free(intptr_t region);
 typedef struct tfp_py_loan {
     uint64_t id;
     int64_t process;
-    int handle;
+    int ticket;
     size_t offset, size;
 } tfp_py_loan;
 

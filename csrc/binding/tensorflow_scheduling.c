@@ -2,8 +2,6 @@
 
 #include "../platform/platform.h"
 
-#include <pthread.h>
-
 /* ---- Arithmetic: TensorFlow's threads flush denormals to zero, and round to the nearest ---- */
 
 #if defined(__x86_64__)
@@ -70,13 +68,8 @@ static int64_t tf_stack_left(void) {
         void *lowest;
         size_t size;
     } stack;
-#ifdef __linux__
-    pthread_attr_t attributes;
-    if (!stack.is_known && !pthread_getattr_np(pthread_self(), &attributes)) {
-        pthread_attr_getstack(&attributes, &stack.lowest, &stack.size);
-        pthread_attr_destroy(&attributes);
-    }
-#endif
+    if (!stack.is_known)
+        tfp__stack_bounds(&stack.lowest, &stack.size);
     stack.is_known = true;
     uintptr_t left = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack.lowest;
     return left < stack.size ? (int64_t)left : 0;

@@ -1,6 +1,6 @@
 #include "tensorflow_sessions.h"
 
-#include <pthread.h>
+#include "../platform/platform.h"
 
 int64_t tfp_py_tf_state(const tfp_py_tf_session *session) {
     return __atomic_load_n(&session->state, __ATOMIC_ACQUIRE);
@@ -39,11 +39,10 @@ void tfp_py_tf_drop_session(tfp_py_tf_session *session) {
     int64_t state = tfp_py_tf_state(session);
     if (!session->session || state & TFP_PY_TF_CLOSED || tfp_py_tf_forked || tfp_py_tf_exiting)
         return;
-    pthread_t thread; /* TensorFlow waits for ever for a server that is down */
     if (!(state & TFP_PY_TF_REMOTE))
         tf_delete_session(session->session);
-    else if (!pthread_create(&thread, NULL, tf_delete_session, session->session))
-        pthread_detach(thread);
+    else /* TensorFlow waits for ever for a server that is down */
+        tfp__run_detached(tf_delete_session, session->session);
 }
 
 void tfp_py_tf_close(tfp_py_tf_session *session, bool cancel) {

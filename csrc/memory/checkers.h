@@ -38,7 +38,9 @@
 enum { TFP__REDZONE = 16 };
 
 /* Set by tfp__start. Asking Valgrind each time would slow every run down. */
-extern __attribute__((visibility("hidden"))) bool tfp__under_valgrind;
+#pragma GCC visibility push(hidden)
+extern bool tfp__under_valgrind;
+#pragma GCC visibility pop
 
 /* Forbidden bytes to leave after each allocation, so that an overrun meets no valid header. */
 static inline size_t tfp__redzone(void) {

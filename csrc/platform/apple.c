@@ -13,6 +13,11 @@ static bool kernel_lists_thread(long kernel_id) {
     return (void)kernel_id, false;
 }
 
+void tfp__stack_bounds(void **lowest, size_t *size) {
+    *size = pthread_get_stacksize_np(pthread_self());
+    *lowest = (char *)pthread_get_stackaddr_np(pthread_self()) - *size;
+}
+
 static void condition_set_up(pthread_cond_t *condition) {
     pthread_cond_init(condition, NULL);
 }

@@ -53,6 +53,14 @@ typedef pthread_t tfp__thread_handle;
 #define TFP__THREAD_LOCAL _Thread_local
 #endif
 
+/* The address of `free` that other libraries see. On Windows the name is only a local stub's. */
+#ifdef _WIN32
+extern void (*__imp_free)(void *);
+#define TFP__LIBC_FREE ((uintptr_t)__imp_free)
+#else
+#define TFP__LIBC_FREE ((uintptr_t)free)
+#endif
+
 #pragma GCC visibility push(hidden)
 
 #define TFP__FOREVER INT64_MAX
@@ -74,6 +82,9 @@ int64_t tfp__wall_micros(void); /* since the Unix epoch */
 
 /* No two living threads have the same. */
 uintptr_t tfp__thread_id(void);
+
+/* Sets these for the calling thread's stack, or leaves them if that is unknown. It may be slow. */
+void tfp__stack_bounds(void **lowest, size_t *size);
 
 typedef struct tfp__os_thread {
     tfp__thread_handle handle;

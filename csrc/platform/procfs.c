@@ -16,6 +16,14 @@ static bool kernel_lists_thread(long kernel_id) {
     return syscall(SYS_tgkill, getpid(), kernel_id, 0) == 0;
 }
 
+void tfp__stack_bounds(void **lowest, size_t *size) {
+    pthread_attr_t attributes;
+    if (!pthread_getattr_np(pthread_self(), &attributes)) {
+        pthread_attr_getstack(&attributes, lowest, size);
+        pthread_attr_destroy(&attributes);
+    }
+}
+
 static void condition_set_up(pthread_cond_t *condition) {
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);

@@ -84,6 +84,13 @@ uintptr_t tfp__thread_id(void) {
     return GetCurrentThreadId();
 }
 
+void tfp__stack_bounds(void **lowest, size_t *size) {
+    ULONG_PTR low, high;
+    GetCurrentThreadStackLimits(&low, &high);
+    *lowest = (void *)low;
+    *size = high - low;
+}
+
 static DWORD WINAPI os_thread_main(void *thread) {
     ((tfp__os_thread *)thread)->run();
     return 0;

@@ -15,12 +15,11 @@ import pytest
 
 import tfptr
 from tests.batching import producing
-from tests.process.sharing import METHODS, descriptors, nothing_is_shared, shared_bytes, soon
+from tests.process.sharing import FORK, METHODS, descriptors, nothing_is_shared, shared_bytes, soon
 from tests.support import Ledger
 from tfptr import PaddingFIFOQueue as Queue
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
-FORK = multiprocessing.get_context("fork")
 
 
 @pytest.fixture(autouse=True)

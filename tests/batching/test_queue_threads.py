@@ -57,10 +57,10 @@ def test_a_timeout_loses_nothing():
     with pytest.raises(TimeoutError, match="3 of 5") as error:
         queue.enqueue_many(range(5), timeout=np.float32(0.01))
     assert error.value.enqueued == 3
-    start = time.monotonic()
+    start = time.perf_counter()
     with pytest.raises(tfptr.DeadlineExceededError):
         queue.dequeue_up_to(4, timeout=0.07)
-    assert time.monotonic() - start >= 0.07
+    assert time.perf_counter() - start >= 0.07
     assert queue.dequeue_many(3, timeout=float("inf")).tolist() == [0, 1, 2]
 
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import cffi
 
 import tfptr
+from tests.compiling import extension
 
 FOLDER = Path(__file__).parent
 HEADER = (FOLDER / "shop.h").read_text(encoding="utf-8")
@@ -16,10 +17,7 @@ def build(folder):
     """An extension module, which also exports the library's functions."""
     builder = cffi.FFI()
     builder.cdef(HEADER)
-    builder.set_source(
-        "_shop", '#include "shop.c"', include_dirs=[str(FOLDER)], extra_compile_args=["-O0"]
-    )
-    return builder.compile(str(folder))
+    return extension(builder, "_shop", '#include "shop.c"', folder, FOLDER)
 
 
 def load(path, mode):

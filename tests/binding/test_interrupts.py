@@ -5,7 +5,7 @@ import pytest
 
 import tfptr
 from tests.interrupting import Case, check
-from tests.support import libc
+from tests.support import LIBC, libc
 
 ffi = cffi.FFI()
 ffi.cdef("""
@@ -55,7 +55,7 @@ def noting(log):
 
 NAMES = {each.__name__: each for each in (Point, Node, Entry, Points, Entries, Visit, Block)} | {
     "ffi": ffi,
-    "lib": (lib := ffi.dlopen(None)),
+    "lib": (lib := ffi.dlopen(LIBC)),
     "c": tfptr.Library(ffi, lib),
     "noting": noting,
 }

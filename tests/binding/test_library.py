@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tfptr
-from tests.support import Ledger, churn, ffi, libc
+from tests.support import LIBC, Ledger, churn, ffi, libc
 from tfptr import (
     ArgumentError,
     ArgumentTypeError,
@@ -55,9 +55,9 @@ def test_check_gets_each_result_after_the_handles_are_filled(s):
 
 def test_errno_is_left_for_check():
     own = cffi.FFI()
-    own.cdef("int chdir(const char *);")
-    c = Library(own, own.dlopen(None), check=lambda result, name: own.errno)
-    assert c.chdir(Path("/no/such/folder")) == errno.ENOENT
+    own.cdef("int remove(const char *);")
+    c = Library(own, own.dlopen(LIBC), check=lambda result, name: own.errno)
+    assert c.remove(Path("/no/such/folder")) == errno.ENOENT
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,8 @@ def test_text(s):
     for text in "café", "café".encode(), Path("café"), BytePointer("café"), Name.CAFE:
         with s.shop(text) as shop:
             assert s.c.shop_name(shop).getString() == "café"
-    assert s.c.wide_length("a😀") == s.c.wide_length(Path("ab")) == 2
+    assert s.c.wide_length("a😀") == 1 + 4 // s.ffi.sizeof("wchar_t")
+    assert s.c.wide_length(Path("ab")) == 2
     assert s.c.total_length(["ab", b"c", Path("def"), BytePointer("g")]) == 7
     for bad in "a\0b", Path("a\0b"), "\ud800":
         with pytest.raises(ArgumentError):
@@ -139,7 +140,7 @@ def test_a_name_that_is_not_utf_8_goes_back_as_it_came(s):
 def test_a_python_file_is_a_file_pointer(tmp_path):
     own = cffi.FFI()
     own.cdef("int fputs(const char *, FILE *); int fflush(FILE *);")
-    c = Library(own, own.dlopen(None))
+    c = Library(own, own.dlopen(LIBC))
     with open(tmp_path / "out", "w") as file:
         c.fputs("from C", file), c.fflush(file)
     assert (tmp_path / "out").read_text() == "from C"
@@ -167,7 +168,7 @@ def test_memory_of_unknown_size_is_never_taken_for_empty(s):
 def test_c_cannot_change_a_str():
     own = cffi.FFI()
     own.cdef("char *strcpy(char *, const char *); size_t strxfrm(char *, const char *, size_t);")
-    c = Library(own, own.dlopen(None))
+    c = Library(own, own.dlopen(LIBC))
     c.strcpy("a", "b"), c.strxfrm("c", "d", 2)
     assert ("a".encode()[0], "c".encode()[0]) == (97, 99)  # noqa: UP012
 
@@ -284,7 +285,7 @@ def test_free_is_refused_for_memory_that_has_an_owner():
 def test_any_pointer_that_c_gave_goes_back():
     own = cffi.FFI()
     own.cdef("void *labs(void *); void *mmap(void *, size_t, int, int, int, long);")
-    c = Library(own, own.dlopen(None))
+    c = Library(own, own.dlopen(LIBC))
     failed = c.mmap(None, 0, 0, 0, -1, 0)
     assert (failed.address(), c.labs(failed).address()) == (-1, 1)
 

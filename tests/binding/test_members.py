@@ -13,7 +13,7 @@ from tfptr import ArgumentError, ArgumentTypeError, BoundsError, BytePointer, Po
 ffi = cffi.FFI()
 ffi.cdef("""
     struct record {
-        char name[4]; wchar_t wide[3]; uint8_t digest[2]; unsigned counts[2]; char rows[2][3];
+        char name[4]; wchar_t wide[4]; uint8_t digest[2]; unsigned counts[2]; char rows[2][3];
         float _Complex waves[2]; int position; unsigned short *more;
     };
     struct packet { size_t used; uint16_t body[]; };

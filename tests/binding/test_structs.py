@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tfptr
-from tests.support import Ledger, churn, collector_off
+from tests.support import LIBC, Ledger, churn, collector_off
 from tfptr import (
     ArgumentError,
     ArgumentTypeError,
@@ -288,5 +288,5 @@ def test_a_pointer_pointer_fits_any_out_parameter():
     library = cffi.FFI()
     library.cdef("long strtol(const char *, char **, int);")
     text, end = BytePointer("12x"), tfptr.PointerPointer(1)
-    assert library.dlopen(None).strtol(text.cdata, end.cdata, 10) == 12
+    assert library.dlopen(LIBC).strtol(text.cdata, end.cdata, 10) == 12
     assert end.get().address() == text.address() + 2

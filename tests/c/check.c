@@ -1,4 +1,4 @@
-/* Link with -Wl,--wrap=pthread_create. */
+/* Link with -Wl,--wrap=pthread_create, or on Windows with -Wl,--wrap=__imp_CreateThread. */
 #include "check.h"
 
 #include "memory/internal.h"
@@ -6,9 +6,16 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+#ifdef _WIN32
+#include <windows.h>
+
+#include <tlhelp32.h>
+#else
+#include <sys/wait.h>
+#endif
 
 void check_fail(const char *file, int line, const char *text) {
     fprintf(stderr, "%s:%d: failed: %s\n", file, line, text);
@@ -24,8 +31,8 @@ void check_equal(int64_t left, int64_t right, const char *file, int line, const 
 
 /* ---- Failures on request ---- */
 
-atomic_long hook_allocations, hook_refusals, hook_bytes;
-static atomic_long refusals_begin, refusals_end;
+atomic_llong hook_allocations, hook_refusals, hook_bytes;
+static atomic_llong refusals_begin, refusals_end;
 
 void hook_refuse(long allowed, long refused) {
     refusals_end = 0;
@@ -34,29 +41,29 @@ void hook_refuse(long allowed, long refused) {
 }
 
 /* Relaxed, so that the counting hides no race from ThreadSanitizer. */
-static long count_up(atomic_long *counter, long amount) {
+static long long count_up(atomic_llong *counter, long long amount) {
     return atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
 }
 
 static void *hook_allocate(void *context, size_t size, bool zeroed) {
     (void)context;
-    long number = count_up(&hook_allocations, 1);
+    long long number = count_up(&hook_allocations, 1);
     if ((number >= refusals_begin && number < refusals_end) || size > 4096 * MIB) {
         count_up(&hook_refusals, 1);
         return NULL;
     }
-    count_up(&hook_bytes, (long)size);
+    count_up(&hook_bytes, (long long)size);
     return zeroed ? calloc(1, size) : malloc(size);
 }
 
 static void hook_release(void *context, void *memory, size_t size) {
     (void)context;
-    count_up(&hook_bytes, -(long)size);
+    count_up(&hook_bytes, -(long long)size);
     free(memory);
 }
 
 static tfp_stats before_attempt;
-static atomic_long requests_left;
+static atomic_llong requests_left;
 
 static bool refuse_when_none_are_left(void) {
     return count_up(&requests_left, -1) <= 0;
@@ -90,33 +97,39 @@ bool starve_end(tfp_status status, const char *file, int line) {
 
 atomic_bool threads_refused;
 
+/* ---- Threads and processes ---- */
+
+#ifdef _WIN32
+typedef __typeof__(CreateThread) thread_creator;
+extern thread_creator *__real___imp_CreateThread;
+
+static HANDLE WINAPI create_unless_refused(SECURITY_ATTRIBUTES *attributes, SIZE_T stack,
+                                           LPTHREAD_START_ROUTINE run, void *argument, DWORD flags,
+                                           DWORD *id) {
+    return threads_refused ? NULL
+                           : __real___imp_CreateThread(attributes, stack, run, argument, flags, id);
+}
+
+thread_creator *__wrap___imp_CreateThread = create_unless_refused;
+#define __real_pthread_create pthread_create
+
+int process_threads(void) {
+    HANDLE snapshot = CreateToolhelp32Snapshot(TH32CS_SNAPTHREAD, 0);
+    THREADENTRY32 entry = {.dwSize = sizeof entry};
+    int count = 0;
+    for (BOOL found = Thread32First(snapshot, &entry); found;
+         found = Thread32Next(snapshot, &entry))
+        count += entry.th32OwnerProcessID == GetCurrentProcessId();
+    CloseHandle(snapshot);
+    return count;
+}
+#else
 typedef int thread_creator(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
 thread_creator __real_pthread_create, __wrap_pthread_create;
 
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
                           void *argument) {
     return threads_refused ? EAGAIN : __real_pthread_create(thread, attributes, run, argument);
-}
-
-/* ---- Threads and processes ---- */
-
-pthread_t thread_start(void *(*run)(void *argument), void *argument) {
-    pthread_t thread;
-    CHECK_EQ(__real_pthread_create(&thread, NULL, run, argument), 0);
-    return thread;
-}
-
-void thread_join(pthread_t thread) {
-    CHECK_EQ(pthread_join(thread, NULL), 0);
-}
-
-void run_threads(size_t count, void *(*run)(void *index)) {
-    pthread_t threads[256];
-    CHECK(count <= COUNT_OF(threads));
-    for (size_t i = 0; i < count; i++)
-        threads[i] = thread_start(run, (void *)i);
-    for (size_t i = 0; i < count; i++)
-        thread_join(threads[i]);
 }
 
 int process_threads(void) {
@@ -141,6 +154,26 @@ void check_in_child(void (*body)(void)) {
     int status;
     CHECK_EQ(waitpid(child, &status, 0), child);
     CHECK_EQ(status, 0);
+}
+#endif
+
+pthread_t thread_start(void *(*run)(void *argument), void *argument) {
+    pthread_t thread;
+    CHECK_EQ(__real_pthread_create(&thread, NULL, run, argument), 0);
+    return thread;
+}
+
+void thread_join(pthread_t thread) {
+    CHECK_EQ(pthread_join(thread, NULL), 0);
+}
+
+void run_threads(size_t count, void *(*run)(void *index)) {
+    pthread_t threads[256];
+    CHECK(count <= COUNT_OF(threads));
+    for (size_t i = 0; i < count; i++)
+        threads[i] = thread_start(run, (void *)i);
+    for (size_t i = 0; i < count; i++)
+        thread_join(threads[i]);
 }
 
 #ifdef CHECK_UNDER_TSAN
@@ -224,16 +257,25 @@ void check_end(void) {
 static struct {
     const char *name;
     void (*run)(void);
+    int line;
 } tests[256];
 static size_t test_count;
 
-void check_register(const char *name, void (*run)(void)) {
+/* In the order of the file, whichever way the system runs constructors. */
+void check_register(const char *name, void (*run)(void), int line) {
     CHECK(test_count < COUNT_OF(tests));
-    tests[test_count].name = name;
-    tests[test_count++].run = run;
+    size_t at = test_count++;
+    for (; at && tests[at - 1].line > line; at--)
+        tests[at] = tests[at - 1];
+    tests[at].name = name;
+    tests[at].run = run;
+    tests[at].line = line;
 }
 
-__attribute__((weak)) int main(int argc, char **argv) {
+#ifndef _WIN32 /* whose start-up code finds no weak one */
+__attribute__((weak))
+#endif
+int main(int argc, char **argv) {
     int ran = 0;
     for (size_t i = 0; i < test_count; i++) {
         bool wanted = argc == 1;

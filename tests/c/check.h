@@ -19,7 +19,7 @@
 #define TEST(name)                                                                                 \
     static void test_##name(void);                                                                 \
     __attribute__((constructor)) static void register_##name(void) {                               \
-        check_register(#name, test_##name);                                                        \
+        check_register(#name, test_##name, __LINE__);                                              \
     }                                                                                              \
     static void test_##name(void)
 
@@ -50,11 +50,11 @@
     }
 
 /* Lets the hook grant `allowed` more requests, then refuse `refused` of them. */
-#define FOREVER (1L << 40)
+#define FOREVER (1L << 30)
 void hook_refuse(long allowed, long refused);
-extern atomic_long hook_allocations, hook_refusals, hook_bytes;
+extern atomic_llong hook_allocations, hook_refusals, hook_bytes;
 
-/* While set, pthread_create fails. */
+/* While set, the runtime cannot start a thread. */
 extern atomic_bool threads_refused;
 
 pthread_t thread_start(void *(*run)(void *argument), void *argument);
@@ -64,7 +64,8 @@ void run_threads(size_t count, void *(*run)(void *index));
 /* How many threads the kernel lists for this process. */
 int process_threads(void);
 
-/* Runs `body` in a forked child, which must end with status 0 and within a minute. */
+/* Runs `body` in a forked child, which must end with status 0 and within a minute. Not on Windows.
+ */
 void check_in_child(void (*body)(void));
 
 /* ThreadSanitizer cannot start a thread in the child of a threaded process. */
@@ -94,7 +95,7 @@ static inline size_t random_below(uint64_t *seed, size_t bound) {
 }
 
 /* For the macros above, and for programs with a main() of their own. */
-void check_register(const char *name, void (*run)(void));
+void check_register(const char *name, void (*run)(void), int line);
 void check_begin(void);
 void check_end(void);
 _Noreturn void check_fail(const char *file, int line, const char *text);

@@ -15,7 +15,10 @@ static tfp_status counting_allocate(tfp_allocator *self, size_t alignment, size_
     counting_allocator *counting = (counting_allocator *)self;
     if (counting->refusals && counting->refusals--)
         return TFP_NO_MEMORY;
-    CHECK_EQ(posix_memalign(out, alignment, size), 0);
+    char *memory = malloc(sizeof memory + alignment + size), *data = memory + sizeof memory;
+    CHECK(memory);
+    *out = data += -(uintptr_t)data % alignment;
+    memcpy(data - sizeof memory, &memory, sizeof memory);
     memset(*out, 0xEE, size);
     counting->live++;
     return TFP_OK;
@@ -23,7 +26,9 @@ static tfp_status counting_allocate(tfp_allocator *self, size_t alignment, size_
 
 static void counting_deallocate(tfp_allocator *self, void *data) {
     ((counting_allocator *)self)->live--;
-    free(data);
+    void *memory;
+    memcpy(&memory, (char *)data - sizeof memory, sizeof memory);
+    free(memory);
 }
 
 static void counting_retain(tfp_allocator *self) {

@@ -48,7 +48,7 @@ TEST(bad_requests_are_refused) {
 
 TEST(a_repeated_cycle_asks_the_system_for_nothing) {
     tfp_arena *arena = arena_made(NULL);
-    long allocations = 0;
+    long long allocations = 0;
     for (int cycle = 0; cycle < 10; cycle++) {
         if (cycle == 3)
             allocations = hook_allocations;

@@ -1,5 +1,16 @@
 #include "check.h"
 
+#ifdef _WIN32
+#include <windows.h>
+
+#include <psapi.h>
+
+static long page_faults(void) {
+    PROCESS_MEMORY_COUNTERS counters;
+    CHECK(K32GetProcessMemoryInfo(GetCurrentProcess(), &counters, sizeof counters));
+    return (long)counters.PageFaultCount;
+}
+#else
 #include <sys/resource.h>
 
 static long page_faults(void) {
@@ -7,6 +18,7 @@ static long page_faults(void) {
     getrusage(RUSAGE_SELF, &usage);
     return usage.ru_minflt;
 }
+#endif
 
 static void write_and_drop(size_t size) {
     tfp_block *block = block_made(size, 0);
@@ -15,7 +27,7 @@ static void write_and_drop(size_t size) {
 }
 
 TEST(a_large_block_reuses_cached_pages) {
-    if (under_checker())
+    if (!resident_memory_is_ours())
         return;
     CHECK_OK(tfp_set_memory_hook(NULL));
     tfp_set_cache_bytes(64 * MIB);
@@ -28,7 +40,7 @@ TEST(a_large_block_reuses_cached_pages) {
 }
 
 TEST(a_fresh_zeroed_block_is_not_touched) {
-    if (under_checker())
+    if (!resident_memory_is_ours())
         return;
     CHECK_OK(tfp_set_memory_hook(NULL));
     size_t start = tfp_physical_bytes();
@@ -60,7 +72,7 @@ static size_t use_a_million_small_blocks(void) {
 }
 
 TEST(trimming_returns_the_pages_of_small_blocks) {
-    if (under_checker())
+    if (!resident_memory_is_ours())
         return;
     size_t start = use_a_million_small_blocks();
     CHECK(tfp_trim());
@@ -69,7 +81,7 @@ TEST(trimming_returns_the_pages_of_small_blocks) {
 }
 
 TEST(idleness_returns_the_pages_of_small_blocks) {
-    if (under_checker())
+    if (!resident_memory_is_ours())
         return;
     size_t start = use_a_million_small_blocks();
     CHECK_SOON(!stats_now().cached_bytes && tfp_physical_bytes() < start + 4 * MIB);

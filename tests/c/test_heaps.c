@@ -57,7 +57,7 @@ TEST(the_pages_between_survivors_go_back) {
 
 TEST(a_cached_span_serves_smaller_ones_and_becomes_whole_again) {
     tfp_block_release(block_made(16 * MIB, 0));
-    long allocations = hook_allocations;
+    long long allocations = hook_allocations;
     for (size_t size = 5 * MIB; size < 8 * MIB; size += MIB) {
         tfp_block *first = block_made(size, 0), *second = block_made(size, 0);
         tfp_block_release(first);

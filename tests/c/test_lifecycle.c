@@ -3,11 +3,6 @@
 
 #include "memory/internal.h"
 
-#include <sys/wait.h>
-#include <unistd.h>
-
-static atomic_int calls;
-
 static void *use_a_little(void *index) {
     for (size_t size = 1; size < 100000; size *= 6)
         tfp_block_release(block_made(size + (uintptr_t)index, 0));
@@ -88,7 +83,13 @@ TEST(shutdown_takes_the_caches_of_idle_and_exiting_threads) {
     pthread_barrier_destroy(&barrier);
 }
 
+#ifndef _WIN32
+#include <sys/wait.h>
+#include <unistd.h>
+
 /* ---- Fork ---- */
+
+static atomic_int calls;
 
 static void use_everything(void) {
     int64_t held = stats_now().live_bytes;
@@ -257,3 +258,4 @@ TEST(exit_finishes_the_backlog_while_threads_still_allocate) {
     CHECK_EQ(read(pipe_ends[0], written, sizeof written), 3);
     close(pipe_ends[0]);
 }
+#endif

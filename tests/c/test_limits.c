@@ -167,7 +167,7 @@ TEST(a_physical_limit_refuses_and_relents) {
 }
 
 TEST(small_blocks_stop_at_a_physical_limit) {
-    if (under_checker())
+    if (!resident_memory_is_ours())
         return;
     static tfp_block *blocks[10000];
     size_t count = 0, limit = tfp_physical_bytes() + 16 * MIB;
@@ -180,7 +180,7 @@ TEST(small_blocks_stop_at_a_physical_limit) {
 }
 
 TEST(the_cache_is_never_the_reason_for_a_physical_refusal) {
-    if (under_checker())
+    if (!resident_memory_is_ours())
         return;
     size_t start = tfp_physical_bytes();
     tfp_block *block = block_made(64 * MIB, 0);

@@ -1,8 +1,43 @@
-/* The machine's memory figures, read from a made-up file tree. */
+/* The system's calls. Linux's memory figures are read from a made-up file tree. */
 #include "check.h"
 
 #include "platform/platform.h"
 
+#include <time.h>
+
+TEST(this_machine_has_memory) {
+    CHECK(tfp_physical_bytes() > 0 && tfp_available_physical_bytes() > 0);
+    CHECK(tfp_available_physical_bytes() <= tfp_total_physical_bytes());
+}
+
+TEST(a_wait_ends_at_its_deadline) {
+    tfp__mutex mutex = TFP__MUTEX_INIT;
+    tfp__condition condition = TFP__CONDITION_INIT;
+    int64_t deadline = tfp__now() + TFP__SECOND / 50;
+    tfp__wake_all(&condition);
+    tfp__lock(&mutex);
+    CHECK(!tfp__try_lock(&mutex));
+    while (tfp__wait(&condition, &mutex, deadline))
+        continue;
+    tfp__unlock(&mutex);
+    CHECK(tfp__now() >= deadline && tfp__now() < deadline + 10 * TFP__SECOND);
+    CHECK(llabs(tfp__wall_micros() / 1000000 - time(NULL)) <= 2);
+}
+
+static size_t thunk_sum;
+
+static void add_up(void *first, size_t second, uint32_t number) {
+    thunk_sum = (uintptr_t)first + second + number;
+}
+
+TEST(a_thunk_passes_its_number) {
+    uintptr_t code = (uintptr_t)tfp__thunks_new(add_up, 100, 3);
+    CHECK(code);
+    ((void (*)(void *, size_t))(code + 2 * TFP__THUNK_SIZE))((void *)10000, 2000);
+    CHECK_EQ(thunk_sum, 12102);
+}
+
+#ifdef __linux__
 #include <ftw.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -96,8 +131,4 @@ TEST(a_group_past_its_limit_has_nothing_available) {
     write_file("sys/fs/cgroup/memory.current", "5000\n");
     check_and_remove_tree(4096, 0);
 }
-
-TEST(this_machine_has_memory) {
-    CHECK(tfp_physical_bytes() > 0 && tfp_available_physical_bytes() > 0);
-    CHECK(tfp_available_physical_bytes() <= tfp_total_physical_bytes());
-}
+#endif

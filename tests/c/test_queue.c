@@ -290,17 +290,21 @@ TEST(close_lets_a_waiting_enqueue_finish) {
     tfp_queue_release(queue);
 }
 
+#ifndef _WIN32
 static void use_queue_in_child(void) {
     tfp_queue_column column;
     CHECK_OK(take(TFP_DEQUEUE_BATCH, 3, TFP_NO_TIMEOUT, &column));
     EXPECT(&column, 1);
     CHECK_OK(put(5, 1, 0));
 }
+#endif
 
 TEST(a_fork_forgets_waiters_and_close_cancels_them) {
     tfp_queue_column column;
     pthread_t producer = start_blocked_producer();
+#ifndef _WIN32
     check_in_child(use_queue_in_child);
+#endif
     CHECK(tfp_queue_close(queue, true) && !tfp_queue_close(queue, true));
     thread_join(producer);
     CHECK_EQ(waiter_status, TFP_CLOSED);

@@ -1,6 +1,9 @@
 /* Producers and inlets, with threads in the place of processes. */
 #include "check.h"
 
+#ifdef _WIN32
+#include "binding/ipc.c"
+#else
 /* ThreadSanitizer compares addresses, so here each piece of shared memory has only one. */
 #define tfp__memory_map map_anew
 #define tfp__memory_unmap unmap_at_once
@@ -43,6 +46,7 @@ static void tfp__memory_unmap(tfp__mapping *mapping) {
     *mapping = (tfp__mapping){0};
     pthread_mutex_unlock(&mapped_mutex);
 }
+#endif
 
 #include "binding/inlet_pulling.c"
 #include "binding/inlets.c"
@@ -77,8 +81,10 @@ static void open_queue(int64_t capacity) {
 static void release_queue(void) {
     tfp_py_inlet_free(inlet);
     tfp_queue_release(queue);
+#ifndef _WIN32
     for (size_t slot = 0; slot < COUNT_OF(mapped); slot++)
         CHECK(!mapped[slot].users);
+#endif
 }
 
 static intptr_t new_producer(void) {

@@ -38,16 +38,17 @@ static const char *rounding_name(tfp_allocator *self) {
 static tfp_status rounding_allocate(tfp_allocator *self, size_t alignment, size_t size,
                                     void **out) {
     (void)self, (void)alignment;
-    size_t *memory = size ? aligned_alloc(64, 64 + (size + 127) / 128 * 128) : NULL;
-    if (memory)
-        *memory = size;
-    *out = memory ? memory + 8 : NULL;
+    char *memory = size ? malloc(128 + (size + 127) / 128 * 128) : NULL;
+    size_t *data = memory ? (void *)(memory + 128 - (uintptr_t)memory % 64) : NULL;
+    if (data)
+        data[-8] = size, data[-7] = (uintptr_t)memory;
+    *out = data;
     return TFP_OK;
 }
 
 static void rounding_deallocate(tfp_allocator *self, void *data) {
     (void)self;
-    free((size_t *)data - 8);
+    free((void *)((size_t *)data)[-7]);
 }
 
 static size_t rounding_requested(tfp_allocator *self, const void *data) {

@@ -78,6 +78,7 @@ TEST(the_caller_does_the_work_when_no_thread_can_start) {
     CHECK(!runs_here());
 }
 
+#ifndef _WIN32
 static void check_signals_blocked(void *data, size_t size, void *calls) {
     sigset_t blocked;
     pthread_sigmask(SIG_BLOCK, NULL, &blocked);
@@ -93,6 +94,7 @@ TEST(it_blocks_signals_and_its_starter_does_not) {
     tfp_drain();
     CHECK(calls == 1 && !sigismember(&blocked, SIGINT));
 }
+#endif
 
 TEST(the_backlog_is_bounded_in_jobs) {
     gate busy = {0};

@@ -56,6 +56,7 @@ class Build:
     folder: Path
     flags: str
     cc: str = CC
+    emulator: tuple = ()
 
     def compile(self, output, *arguments):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -74,9 +75,13 @@ class Build:
 
     def program(self, source, *extra):
         """The command that runs `source`, linked with the runtime and the harness."""
-        objects = [self.runtime, self.harness, "-Wl,--wrap=pthread_create", "-ldl"]
-        program = self.compile(source.stem, "-D_GNU_SOURCE", source, *extra, *objects)
-        return [*self.launcher, program]
+        name, linking = source.stem, ["-Wl,--wrap=pthread_create", "-ldl", "-lrt"]
+        if "mingw" in self.cc:
+            name, linking = f"{name}.exe", ["-Wl,--wrap=__imp_CreateThread", "-static"]
+            linking += ["-lws2_32", "-lbcrypt", "-lntdll"]
+        objects = [self.runtime, self.harness, *linking]
+        program = self.compile(name, "-D_GNU_SOURCE", source, *extra, *objects)
+        return [*self.launcher, *self.emulator, program]
 
     @cached_property
     def launcher(self):

@@ -10,6 +10,7 @@ import cffi
 import pytest
 
 import tfptr
+from tests.interrupting import SIGNAL
 from tests.support import churn, foreign
 from tfptr import Arena, BytePointer, IntPointer, LongPointer, Pointer, PointerPointer, PointerScope
 
@@ -193,7 +194,8 @@ def test_casts_do_not_call_a_subclass_s_new():
 
 
 def test_defaults_must_be_as_long_as_the_struct():
-    with pytest.raises(tfptr.ArgumentError, match="4096 bytes, but the struct has 8"):
+    size = ffi.sizeof("struct inner")
+    with pytest.raises(tfptr.ArgumentError, match=f"4096 bytes, but the struct has {size}"):
 
         class Long(tfptr.Struct, ctype=ffi.typeof("struct inner"), defaults=bytes(4096)): ...
 
@@ -222,7 +224,7 @@ def test_a_buffer_s_own_code_never_runs_halfway_through_a_change():
     vector = Longs([LongPointer(1).put(7)])
     with pytest.raises(KeyboardInterrupt):
         vector.push_back(LongPointer(Interrupting(8)))
-    begin, end = ffi.cast("long *", vector.address())[0:2]
+    begin, end = ffi.cast("intptr_t *", vector.address())[0:2]
     assert (len(vector), end - begin, vector.get(0).get()) == (1, 8, 7)
 
 
@@ -245,12 +247,12 @@ def test_a_fork_goes_on_when_a_deallocator_needs_the_forker_s_lock(run_python):
 
 def test_a_timeout_reaches_the_program_though_its_handler_has_uninstalled_itself():
     def once(*arguments):
-        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+        signal.signal(SIGNAL, signal.SIG_DFL)
         raise TimeoutError
 
-    signal.signal(signal.SIGUSR1, once)
+    signal.signal(SIGNAL, once)
     with pytest.raises(TimeoutError):
-        BytePointer.adopt(4096, 0, lambda address: signal.raise_signal(signal.SIGUSR1)).close()
+        BytePointer.adopt(4096, 0, lambda address: signal.raise_signal(SIGNAL)).close()
         time.sleep(0.01)
 
 

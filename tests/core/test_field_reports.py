@@ -33,7 +33,7 @@ def test_mapped_files_do_not_count_against_the_physical_limit(run_python, tmp_pa
         import mmap, sys, tfptr
         with open(sys.argv[1], "w+b") as file:
             file.truncate(256 << 20)
-            mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         tfptr.configure(max_physical_bytes=tfptr.Pointer.physicalBytes() + (64 << 20))
         assert not any(mapping[::4096])
         print(len([tfptr.BytePointer(1000) for _ in range(10_000)]))

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import Ledger
+from tests.support import LIBC, Ledger
 from tfptr import BoundsError, BytePointer, NullPointerError
 
-libc = ctypes.CDLL(None)
+libc = ctypes.CDLL(LIBC)
 for _name in "strchr", "strrchr", "strstr", "strpbrk", "strtok":
     getattr(libc, _name).restype = ctypes.c_void_p
 
@@ -72,7 +72,9 @@ def test_writing(old, text, count):
     key, c_key = both(b"", 200)
     length = BytePointer.strxfrm(None, both(text)[0], 0)
     assert BytePointer.strxfrm(key, both(text)[0], 200) == length
-    assert libc.strxfrm(c_key, text, ctypes.c_size_t(200)) == length and bytes(key) == c_key.raw
+    assert libc.strxfrm(c_key, text, ctypes.c_size_t(200)) == length
+    assert bytes(key)[: length + 1] == c_key.raw[: length + 1]
+    assert bytes(key)[length + 1 :] == b"#" * (199 - length)  # Windows' own would zero these
 
 
 @given(st.lists(st.tuples(texts, st.sampled_from([1, 1, 63, 300])), max_size=3), texts)

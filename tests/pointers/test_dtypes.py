@@ -58,7 +58,8 @@ def test_a_value_that_does_not_fit_is_refused(dtype, value):
 
 def test_of_gives_javacpp_s_classes_and_refuses_other_types():
     assert (Pointer.of("f4"), Pointer.of(np.int32)) == (FloatPointer, IntPointer)
-    for dtype in None, "text", object, ">i4", "U3", np.longdouble, "M8[s]":
+    wider_floats = [np.longdouble] * (np.longdouble().itemsize > 8)
+    for dtype in None, "text", object, ">i4", "U3", *wider_floats, "M8[s]":
         with pytest.raises(TypeError):
             Pointer.of(dtype)
 

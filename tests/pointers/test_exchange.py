@@ -11,6 +11,7 @@ import pytest
 from cffi import FFI
 
 import tfptr
+from tests.support import LIBC
 from tfptr import BytePointer, DoublePointer, FloatPointer, IntPointer, Pointer, PointerPointer
 
 DTYPES = {
@@ -105,14 +106,14 @@ def test_files_read_into_and_write_from_a_pointer(tmp_path):
 
 def test_cffi_calls():
     exponents = IntPointer(2).position(1)
-    assert ffi.dlopen("m").frexp(8.0, exponents.cdata) == 0.5
-    ffi.dlopen(None).memset(Pointer(exponents.position(0)).cdata, 1, 1)
+    assert ffi.dlopen(LIBC or "m").frexp(8.0, exponents.cdata) == 0.5
+    ffi.dlopen(LIBC).memset(Pointer(exponents.position(0)).cdata, 1, 1)
     assert exponents.tolist() == [1, 4]
 
 
 @pytest.mark.parametrize("argument", [None, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int)])
 def test_ctypes_calls(argument):
-    frexp = ctypes.CDLL("libm.so.6").frexp
+    frexp = ctypes.CDLL(LIBC or "libm.so.6").frexp
     if argument:
         frexp.argtypes = [ctypes.c_double, argument]
     exponents = IntPointer(2).position(1)
@@ -134,7 +135,7 @@ def test_ctypes_calls(argument):
     ],
 )
 def test_ctypes_takes_each_spelling_of_the_element(kind, element):
-    memset = ctypes.CDLL(None).memset
+    memset = ctypes.CDLL(LIBC).memset
     memset.argtypes = [ctypes.POINTER(element), ctypes.c_int, ctypes.c_size_t]
     pointer = kind(1)
     memset(pointer, 7, 1)
@@ -144,7 +145,7 @@ def test_ctypes_takes_each_spelling_of_the_element(kind, element):
 
 
 def test_ctypes_takes_text_and_null():
-    strtol = ctypes.CDLL(None).strtol
+    strtol = ctypes.CDLL(LIBC).strtol
     strtol.argtypes = [ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int]
     text, end = BytePointer("42 rest"), PointerPointer(1)
     assert strtol(text, Pointer(), 10) == strtol(text, end, 10) == 42

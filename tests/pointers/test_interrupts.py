@@ -1,5 +1,7 @@
 """Interrupts in pointers, text, adoption, the C library's heap and pickling."""
 
+import sys
+
 import pytest
 
 import tfptr
@@ -37,8 +39,9 @@ class Cell:
 
 
 # A C function of one pointer that changes the memory there, differently each time.
-ffi.cdef("int rand_r(void *);")
-MARK_ADDRESS = address_of(libc.rand_r)
+ffi.cdef("int rand_r(void *), RtlUniform(void *);")
+MARK = ffi.dlopen("ntdll.dll").RtlUniform if sys.platform == "win32" else libc.rand_r
+MARK_ADDRESS = address_of(MARK)
 
 NAMES = {
     "descriptors": descriptors,
@@ -47,7 +50,7 @@ NAMES = {
     "Cell": Cell,
     "ffi": ffi,
 }
-NAMES.update(mark=ffi.cast("void (*)(void *)", libc.rand_r), MARK_ADDRESS=MARK_ADDRESS)
+NAMES.update(mark=ffi.cast("void (*)(void *)", MARK), MARK_ADDRESS=MARK_ADDRESS)
 
 TYPED = "Byte Short Char Int Long CLong SizeT Float Double Bool".split()
 NUMBERS = "p = IntPointer([1, 2, 3, 4])"

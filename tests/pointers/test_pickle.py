@@ -156,7 +156,7 @@ def test_a_newer_format_is_named():
         IntPointer().__setstate__((2,))
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 def test_travels_through_multiprocessing(method):
     sent = list(samples().values())

@@ -232,7 +232,7 @@ def test_text_in_other_forms():
     assert BytePointer("é", "ISO-8859-1").getStringBytes() == b"\xe9"
     assert BytePointer(4).putString("é", "latin1").getString("latin1") == "é"
     assert BytePointer(b"\xff").getString() == "\ufffd" and BytePointer(b"").getString() == ""
-    assert BytePointer(Path("a/b")).getString() == "a/b"
+    assert BytePointer(Path("a/b")).getString() == str(Path("a/b"))
     assert IntPointer("a😀").getStringCodePoints() == [97, 0x1F600]
     assert CharPointer("😀").getStringChars() == [0xD83D, 0xDE00]
     assert CharPointer(["a", 98]).put(0, "c").getString() == "cb"

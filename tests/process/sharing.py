@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import re
+import sys
 import time
 
 import cffi
@@ -9,6 +11,8 @@ import cffi
 import tfptr
 
 METHODS = multiprocessing.get_all_start_methods()
+FORK = multiprocessing.get_context("fork" if "fork" in METHODS else "spawn")
+SHARED = "(memfd:|/dev/shm/)tfptr"  # as Linux shows it; the second is the plain POSIX build's
 
 ffi = cffi.FFI()
 ffi.cdef("struct point { int x; double y; }; struct node { struct node *next; };")
@@ -21,11 +25,12 @@ class Node(tfptr.Struct, ctype=ffi.typeof("struct node")): ...
 
 
 def descriptors(kind=""):
-    """The paths of those whose targets have this in their names."""
+    """The paths of those whose targets match this pattern. Only Linux lists them."""
     found = []
-    for name in os.listdir("/proc/self/fd"):
+    for name in os.listdir("/proc/self/fd") if sys.platform == "linux" else []:
         try:
-            found += [f"/proc/self/fd/{name}"] * (kind in os.readlink(f"/proc/self/fd/{name}"))
+            if re.search(kind, os.readlink(f"/proc/self/fd/{name}")):
+                found.append(f"/proc/self/fd/{name}")
         except FileNotFoundError:
             continue
     return found
@@ -33,12 +38,12 @@ def descriptors(kind=""):
 
 def mappings():
     with open("/proc/self/maps") as lines:
-        return sum("memfd:tfptr" in line for line in lines)
+        return sum(bool(re.search(SHARED, line)) for line in lines)
 
 
 def shared_bytes():
     """That the system holds for the memory that this process has open."""
-    return sum(512 * os.stat(path).st_blocks for path in descriptors("memfd:tfptr"))
+    return sum(512 * os.stat(path).st_blocks for path in descriptors(SHARED))
 
 
 def soon(condition):
@@ -49,7 +54,8 @@ def soon(condition):
 
 
 def nothing_is_shared():
-    return not descriptors("memfd:tfptr") and not mappings()
+    """As far as the system can tell."""
+    return sys.platform != "linux" or not (descriptors(SHARED) or mappings())
 
 
 def write(pointer, value):

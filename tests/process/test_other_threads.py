@@ -7,6 +7,7 @@ import time
 import cffi
 import pytest
 
+from tests.compiling import extension
 from tests.support import Ledger
 from tfptr import BytePointer, Pointer, PointerPointer, TF_Buffer
 
@@ -86,11 +87,9 @@ def test_closing_frees_although_the_thread_that_made_the_pointer_is_blocked(use)
 
 @pytest.fixture(scope="module")
 def extension_folder(tmp_path_factory):
-    pytest.importorskip("setuptools")
     builder, folder = cffi.FFI(), tmp_path_factory.mktemp("extension")
     builder.cdef('extern "Python" void release(void *);')
-    builder.set_source("extension", "", extra_compile_args=["-O0"], py_limited_api=False)
-    builder.compile(tmpdir=str(folder))
+    extension(builder, "extension", "", folder)
     return folder
 
 

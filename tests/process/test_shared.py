@@ -14,13 +14,12 @@ import pytest
 
 import tfptr
 from tests.process import sharing
-from tests.process.sharing import METHODS, Point, descriptors, shared_bytes, soon
+from tests.process.sharing import FORK, METHODS, SHARED, Point, descriptors, shared_bytes, soon
 from tests.support import Ledger
 from tfptr import BytePointer, FloatPointer, IntPointer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 SMALL, LARGE = 10, 1 << 18
-FORK = multiprocessing.get_context("fork")
 
 
 @pytest.fixture(autouse=True)
@@ -144,7 +143,7 @@ def test_each_holder_owns_counts_and_pins():
 def test_it_has_no_name_and_only_its_user_can_open_it():
     before = os.listdir("/dev/shm")
     with FloatPointer.shared(LARGE):
-        (path,) = descriptors("memfd:tfptr")
+        (path,) = descriptors(SHARED)
         assert os.stat(path).st_mode & 0o777 == 0o600 and os.stat(path).st_nlink == 0
         assert os.listdir("/dev/shm") == before and not os.get_inheritable(int(path.split("/")[-1]))
 
@@ -154,7 +153,7 @@ def test_thousands_need_few_descriptors(size):
     with FORK.Pool(1) as pool:
         pointers = [BytePointer.shared(size) for _ in range(3000)]
         assert pool.starmap(sharing.write, [(each[:1], 1) for each in pointers]) == [1] * 3000
-    assert len(descriptors("memfd:tfptr")) < 80 and all(each[0] == 1 for each in pointers)
+    assert len(descriptors(SHARED)) < 80 and all(each[0] == 1 for each in pointers)
 
 
 @pytest.mark.parametrize("count", [1, 25_000])
@@ -245,7 +244,7 @@ def test_many_on_their_way_are_freed_when_they_have_come_and_gone():
     neighbour.close()
 
 
-@pytest.mark.skipif(os.geteuid(), reason="only root can become another user")
+@pytest.mark.skipif(getattr(os, "geteuid", lambda: 1)(), reason="only root can become another user")
 def test_another_user_gets_neither_memory_nor_a_way_into_a_queue():
     def stranger():
         os.setuid(65534)

@@ -6,6 +6,7 @@ from os import getpid
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from tfptr.batching.readiness import add_reader, remove_reader
 from tfptr.batching.transfer import Listener
 from tfptr.batching.waiting import new_bell
 from tfptr.core import Call
@@ -30,7 +31,7 @@ class _Waiters:
         self.descriptor = lib.tfp_py_bell_descriptor(self.bell.address)
         self.futures: dict[int, Future[None] | None] = {}  # by call
         self.transfers: dict[int, Transfer] = {}
-        loop.add_reader(self.descriptor, Listener(self._answer, self.transfers))
+        add_reader(loop, self.descriptor, Listener(self._answer, self.transfers))
 
     def _answer(self) -> None:
         try:
@@ -60,7 +61,7 @@ class _Waiters:
             # The child of a fork shares the loop's selector with its parent.
             if not self.futures and self.process == getpid():
                 _waiters_by_loop.pop((id(self.loop), self.process), None)
-                self.loop.remove_reader(self.descriptor)
+                remove_reader(self.loop, self.descriptor)
 
 
 _waiters_by_loop: WeakValueDictionary[tuple[int, int], _Waiters] = WeakValueDictionary()

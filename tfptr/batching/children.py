@@ -17,7 +17,7 @@ from weakref import ref
 
 from tfptr.batching.transfer import watch_forked_child
 from tfptr.core import Resource
-from tfptr.runtime import lib
+from tfptr.runtime import lib, register_at_fork
 
 if TYPE_CHECKING:
     from tfptr.batching.queue import PaddingFIFOQueue
@@ -75,7 +75,7 @@ def _stay_open_at_exit(_: object = None) -> None:
     util.Finalize(None, lib.tfp_py_producers_stay_open, exitpriority=100)
 
 
-os.register_at_fork(
+register_at_fork(
     after_in_parent=partial(watch_forked_child, _queues, _watch), after_in_child=_queues.clear
 )
 atexit.register(lib.tfp_py_producers_stay_open)

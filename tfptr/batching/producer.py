@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import errno
 import os
-import select
 from collections import deque
 from contextlib import suppress
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from tfptr.batching.arguments import as_timeout
 from tfptr.batching.awaiting import wake
 from tfptr.batching.errors import CancelledError, DeadlineExceededError
 from tfptr.batching.queue import PaddingFIFOQueue
+from tfptr.batching.readiness import add_reader, remove_reader, wait_readable
 from tfptr.batching.transfer import ProducerBase, Sending
 from tfptr.core import Resource
 from tfptr.errors import ArgumentError, NullPointerError, OutOfMemoryError
@@ -116,9 +117,7 @@ class Producer(ProducerBase):
         try:
             attempt = _Attempt(self, sending, deadline)
             while (pause := attempt.step()) is not None:
-                poll = select.poll()  # gevent may have replaced it
-                poll.register(attempt.channel, select.POLLIN)
-                poll.poll(1000 * pause)
+                wait_readable(attempt.channel, pause)
         except BaseException as error:
             vars(error)["enqueued"] = sending.accepted
             raise
@@ -251,10 +250,10 @@ async def _woken(
     process = os.getpid()
     try:
         if channel is not None:
-            loop.add_reader(channel, wake, future)
+            add_reader(loop, channel, partial(wake, future))
         await future
     finally:
         if timer:
             timer.cancel()
         if channel is not None and process == os.getpid():  # a forked child shares the selector
-            loop.remove_reader(channel)
+            remove_reader(loop, channel)

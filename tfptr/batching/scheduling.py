@@ -11,7 +11,6 @@ import threading
 from asyncio import get_running_loop
 from collections import deque
 from heapq import heapify, heappop, heappush
-from os import register_at_fork
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +19,7 @@ import cython
 from tfptr.batching.errors import CancelledError, DeadlineExceededError, QueueFullError
 from tfptr.core.c_api import Dynamic, i64
 from tfptr.errors import Error
+from tfptr.runtime import register_at_fork
 
 if TYPE_CHECKING:
     from tfptr.batching.requests import Chain, Groups, Outbox, link, read_inputs, unlink

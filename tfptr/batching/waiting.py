@@ -9,6 +9,7 @@ from types import BuiltinFunctionType
 from typing import TYPE_CHECKING
 
 from tfptr.batching.arguments import NO_END
+from tfptr.batching.readiness import wait_readable
 from tfptr.core import Resource
 from tfptr.runtime import lib
 
@@ -28,7 +29,7 @@ def new_bell() -> Resource:
 
 
 def wait(transfer: Transfer) -> None:
-    if not isinstance(getattr(select, "poll", len), BuiltinFunctionType):
+    if not isinstance(getattr(select, "poll", select.select), BuiltinFunctionType):
         return _wait_in_greenlet(transfer)
     pause = _SIGNAL_PAUSE if get_ident() == main_thread().ident else NO_END
     while transfer.waits(pause):
@@ -37,10 +38,8 @@ def wait(transfer: Transfer) -> None:
 
 def _wait_in_greenlet(transfer: Transfer) -> None:
     """gevent has replaced `select.poll` with one that lets this thread's other greenlets run."""
-    bell, poll = new_bell(), select.poll()
-    poll.register(lib.tfp_py_bell_descriptor(bell.address), select.POLLIN)
+    bell = new_bell()
     transfer.attach(bell)
     while transfer.waits(0):
-        seconds = transfer.patience()
-        poll.poll(None if seconds is None else seconds * 1000)
+        wait_readable(lib.tfp_py_bell_descriptor(bell.address), transfer.patience())
         lib.tfp_py_bell_take(bell.address)

@@ -1,8 +1,9 @@
 /* What the core cannot say in Python, and what differs between versions of CPython. */
 #include <Python.h>
-#include <sys/mman.h>
 #include <frameobject.h>
 #include <stdint.h>
+
+#include "platform/mapped.h"
 
 /* Sums and products stop at the ends of the range, where no memory is, instead of wrapping. */
 static inline int64_t plus(int64_t first, int64_t second) {
@@ -126,12 +127,6 @@ static inline PyObject *swap_call_state(PyObject *state) {
 
 /* Unlike a thread's ident, this is never reused. */
 #define thread_serial() PyThreadState_GetID(PyThreadState_Get())
-
-/* 0 if the address is in no mapping. */
-static inline int64_t end_of_mapped_page(int64_t address) {
-    int64_t size = sysconf(_SC_PAGESIZE), page = address & -size;
-    return msync((void *)page, 1, MS_ASYNC) ? 0 : page + size;
-}
 
 /* The generator or coroutine that a frame belongs to, or None. */
 static inline PyObject *generator_of(PyObject *frame) {

@@ -25,7 +25,7 @@ cdef extern from "c_api.h":
     const Done DONE "0"
     const i64 HUGE "INT64_MAX"
     size_t strnlen(char *, size_t)
-    i64 end_of_mapped_page(i64 address)
+    i64 end_of_mapped_page "tfp__end_of_mapped_page"(i64 address)
     i64 plus(i64, i64)
     i64 times(i64, i64)
     i64 atomic_add(i64 *, i64)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import gc
-import os
 import sys
 from _thread import get_ident
 from io import BufferedRandom, BufferedWriter, TextIOWrapper
@@ -20,7 +19,7 @@ from tfptr.core.memory import Memory, abandoned, deallocators_alive, deallocator
 from tfptr.core.pointer import Pointer
 from tfptr.core.share import FIXED, Share, end_share, memory_of, new_share, notes_of
 from tfptr.core.state import share_in
-from tfptr.runtime import lib
+from tfptr.runtime import lib, register_at_fork
 
 AT_EXIT = cython.declare(Dynamic, "Python is exiting, so its deallocator has run")
 exiting_thread = cython.declare(Dynamic, None)
@@ -158,5 +157,5 @@ def after_fork_in_child() -> None:
 
 
 atexit.register(LastExitHandler())
-os.register_at_fork(after_in_child=after_fork_in_child)
+register_at_fork(after_in_child=after_fork_in_child)
 watch_multiprocessing()

@@ -6,7 +6,6 @@ failing thread gets the exception. If there is none, each other thread's innermo
 
 from __future__ import annotations
 
-import os
 from _thread import get_ident
 from typing import Any
 
@@ -15,6 +14,7 @@ import cython
 from tfptr.core.blocks import calling_frame
 from tfptr.core.c_api import Dynamic, i64
 from tfptr.core.interrupts import is_interrupt, raise_again, report_unraisable
+from tfptr.runtime import register_at_fork
 
 # In the child of a fork, only the forking thread's older watches have anyone to end them.
 forks = cython.declare(i64, 0)
@@ -139,4 +139,4 @@ def note_fork() -> None:
     forks, forking_thread = forks + 1, get_ident()
 
 
-os.register_at_fork(after_in_child=note_fork)
+register_at_fork(after_in_child=note_fork)

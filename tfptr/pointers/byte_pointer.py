@@ -141,7 +141,7 @@ class BytePointer(NumberPointer[int, "np.int8"], layout=number_layout("b", "char
 
     def getString(self, charset: str = "utf-8", /) -> str:
         """`getStringBytes()` as text. Bytes that the charset does not allow become U+FFFD."""
-        if charset == "utf-8":
+        if isinstance(charset, str) and charset == "utf-8":
             return core.get_text(self, b"utf-8")
         return core.get_text(self, as_charset(charset).encode(), unit_size(charset))
 

@@ -56,7 +56,7 @@ def _entry(value: object, charset: str = "utf-8") -> Pointer | None:
 
 def pointers_layout(classes: list[type[Pointer]]) -> core.Layout:
     """The elements are read as the first of `classes`."""
-    layout = number_layout("L", "void *")
+    layout = number_layout("Q", "void *")
     layout.array_type = None  # cffi converts `void *` to any `T **`, and `void **` to none
     layout.classes = classes
     return layout

@@ -90,7 +90,7 @@ def _lend(pickler: ForkingPickler, pointer: ArrayPointer) -> Any:
         return None
     _check(result, size)
     vars(pickler).setdefault("_tfptr_loans", []).append(loan)
-    place = (loan.id, loan.process, loan.handle, loan.offset, loan.size)
+    place = (loan.id, loan.process, loan.ticket, loan.offset, loan.size)
     make_blank, arguments, _ = reduce_by_value(core.blank(type(pointer)), pickle.DEFAULT_PROTOCOL)
     return borrow, (make_blank, arguments, place), state_of(pointer, None)
 

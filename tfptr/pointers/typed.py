@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tfptr import core
 from tfptr.pointers.numbers import NumberPointer, Scalar, number_layout
+from tfptr.runtime import ffi
 
 if TYPE_CHECKING:
     import numpy as np  # noqa: F401
     from typing_extensions import Self
+
+_LONG_IS_WIDE = ffi.sizeof("long") == 8
 
 
 class WideText(NumberPointer[int, Scalar]):
@@ -60,6 +63,24 @@ class CLongPointer(NumberPointer[int, "np.long"], layout=number_layout("l", "lon
 
     __slots__ = ()
     _ctypes_names = ("c_long", "c_ulong")
+
+    @classmethod
+    def _is_plain_data(cls) -> bool:
+        return True
+
+    # A pickle holds 64-bit numbers on every system. On Windows a `long` has only 32.
+    def _pickle_contents(self, protocol: SupportsIndex) -> Any:
+        contents = super()._pickle_contents(protocol)
+        if _LONG_IS_WIDE:
+            return contents
+        from array import array
+
+        return array("q", memoryview(contents).cast("B").cast("l")).tobytes()
+
+    def _unpickle_contents(self, contents: Any) -> None:
+        if not _LONG_IS_WIDE:
+            contents = bytes(CLongPointer(memoryview(contents).cast("B").cast("q").tolist()))
+        super()._unpickle_contents(contents)
 
 
 class SizeTPointer(NumberPointer[int, "np.uint64"], layout=number_layout("Q", "size_t")):

@@ -23,7 +23,7 @@ from tfptr.runtime.arguments import (
 from tfptr.runtime.limits import MAX_SIZE, reclaim, refusal
 from tfptr.runtime.native import LONG_JOB, WORD_SIZE, address_of, ffi, lib, without_gil
 from tfptr.runtime.settings import Stats, configure, format_size, parse_size, stats, trim
-from tfptr.runtime.threads import deliver_messages, drain, set_background
+from tfptr.runtime.threads import deliver_messages, drain, register_at_fork, set_background
 
 __all__ = [
     "LONG_JOB",
@@ -56,6 +56,7 @@ __all__ = [
     "parse_size",
     "reclaim",
     "refusal",
+    "register_at_fork",
     "set_background",
     "stats",
     "trim",

@@ -10,6 +10,9 @@ from tfptr.runtime.native import lib
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+# Windows has no fork.
+register_at_fork: Callable[..., None] = getattr(os, "register_at_fork", lambda **handlers: None)
+
 set_background: Callable[[bool], None] = lib.tfp_py_set_background
 
 
@@ -33,4 +36,4 @@ def run_backlog() -> None:
 
 
 # These are C functions, so no signal handler can run inside one and have its exception ignored.
-os.register_at_fork(before=lib.tfp_py_threads_pause, after_in_parent=lib.tfp_py_threads_resume)
+register_at_fork(before=lib.tfp_py_threads_pause, after_in_parent=lib.tfp_py_threads_resume)

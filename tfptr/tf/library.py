@@ -19,20 +19,24 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _SETTING = "TFPTR_TENSORFLOW_LIBRARY"
-_WHEEL_FILE = "libtensorflow_cc.so.2"
-_FILES = (_WHEEL_FILE, "libtensorflow.so.2", "libtensorflow.so")
+if sys.platform == "darwin":
+    _FILES = ("libtensorflow_cc.2.dylib", "libtensorflow.2.dylib", "libtensorflow.dylib")
+else:
+    _FILES = ("libtensorflow_cc.so.2", "libtensorflow.so.2", "libtensorflow.so")
+_WHEEL_FILE = _FILES[0]
 _ADVICE = (
     "run `pip install tensorflow` (or tensorflow-cpu; the extra tfptr[tensorflow] brings it), "
     f"or set {_SETTING} to the path of {_WHEEL_FILE}"
 )
 
-# With RTLD_GLOBAL a later `import tensorflow` crashes; without RTLD_NODELETE, unloading does.
-_FLAGS = os.RTLD_LAZY | os.RTLD_LOCAL | os.RTLD_NODELETE
-
 atexit.register(setattr, lib, "tfp_py_tf_exiting", True)
 
 
 def _find() -> str:
+    if sys.platform == "win32":
+        raise LibraryNotFoundError(
+            "tfptr.tf is not available on Windows; run it under WSL, on Linux or on macOS"
+        )
     if chosen := os.environ.get(_SETTING):
         chosen = os.path.abspath(os.path.expanduser(chosen))
         places = [chosen, *(os.path.join(chosen, name) for name in _FILES)]
@@ -50,7 +54,8 @@ def _find() -> str:
 def _load() -> tuple[Any, str]:
     path, table = _find(), lib.tfp_py_tf
     try:
-        library: Any = load_library(path, _FLAGS)
+        # RTLD_GLOBAL would crash a later `import tensorflow`, and unloading would crash too.
+        library: Any = load_library(path, os.RTLD_LAZY | os.RTLD_LOCAL | os.RTLD_NODELETE)
         fields = ffi.typeof(table).fields
         functions = {name: library.load_function(field.type, name) for name, field in fields}
     except (OSError, AttributeError) as error:

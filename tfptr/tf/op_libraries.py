@@ -48,7 +48,8 @@ def _files_of(library: Any) -> list[Path]:
         raise LibraryNotFoundError(
             f"the op library {os.fsdecode(library)!r} is neither a file nor an installed package"
         )
-    files = [file for place in places or [path] for file in Path(place).rglob("*.so")]
+    found = (file for place in places or [path] for file in Path(place).rglob("*.*"))
+    files = [file for file in found if file.suffix in (".so", ".dylib")]
     if not (files := sorted(filter(_holds_ops, files))):
         raise LibraryNotFoundError(f"there is no library of ops in {(places or [path])[0]!r}")
     return files

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfptr.errors import ArgumentError
-from tfptr.runtime import lib
+from tfptr.runtime import lib, register_at_fork
 from tfptr.tf.library import api, version
 
 _OWN_POOLS = "TF_OVERRIDE_GLOBAL_THREADPOOL"
@@ -24,7 +24,7 @@ def start(intra_op_threads: int = 0) -> None:
         stock_threads = _threads_of_stock_tensorflow()
         if stock_threads is not None and _pools_were_left_in_a_parent():
             lib.tfp_py_tf_forked = True
-        os.register_at_fork(after_in_child=partial(setattr, lib, "tfp_py_tf_forked", True))
+        register_at_fork(after_in_child=partial(setattr, lib, "tfp_py_tf_forked", True))
         first = intra_op_threads if stock_threads is None else stock_threads
         _started.setdefault("threads", first or _default_threads())
     api()  # raises after a fork
@@ -40,7 +40,8 @@ def start(intra_op_threads: int = 0) -> None:
 
 def _default_threads() -> int:
     chosen = os.environ.get("TF_NUM_INTRAOP_THREADS", "").strip()
-    return (int(chosen) if chosen.isdecimal() else 0) or len(os.sched_getaffinity(0))
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return (int(chosen) if chosen.isdecimal() else 0) or cores
 
 
 def _threads_of_stock_tensorflow() -> int | None:

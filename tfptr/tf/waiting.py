@@ -7,7 +7,6 @@ thread's call that has a deadline, since TensorFlow finishes the ops of a run th
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from _thread import allocate_lock, start_new_thread
@@ -18,6 +17,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfptr.core import Call, Resource
+from tfptr.runtime import register_at_fork
 from tfptr.tf.errors import Code, status_error
 
 if TYPE_CHECKING:
@@ -29,13 +29,13 @@ T = TypeVar("T")
 _SIGNAL_CHECK_SECONDS = 0.1
 
 # There, what a thread made is freed only when that thread runs or has ended, so none is kept idle.
-_FREE_THREADED = "t" in sys.abiflags
+_FREE_THREADED = "t" in getattr(sys, "abiflags", "")
 
 _STOP = 1
 _MAX_IDLE = 16
 
 _idle: list[_StandIn] = []
-os.register_at_fork(after_in_child=_idle.clear)
+register_at_fork(after_in_child=_idle.clear)
 
 
 class Job:

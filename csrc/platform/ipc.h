@@ -1,10 +1,10 @@
-/* What shared pointers and producers need of the operating system. ipc.c implements it for Linux.
+/* What shared pointers, producers and event loops need of the operating system.
  *
  * A call that can fail returns a negated errno. No handle survives an exec. */
-#ifndef TFP_PY_IPC_H
-#define TFP_PY_IPC_H
+#ifndef TFP_IPC_H
+#define TFP_IPC_H
 
-#include "../tfptr.h"
+#include "platform.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -17,13 +17,15 @@ int64_t tfp__process_id(void);
 uint64_t tfp__unique_id(void);
 
 /* ---- Memory ----
- * It has no name, its size is fixed, and it starts as zeros that take no room. The system frees it
+ * Its size is fixed, and it starts as zeros that are not resident. The system frees it
  * when its last handle and mapping have gone. */
 
 tfp__handle tfp__memory_new(uint64_t id, size_t size);
-/* A handle of our own for one that another process of this user has. -ENOENT if that process or
- * handle has gone, or is no longer the memory with this id. */
-tfp__handle tfp__memory_fetch(int64_t process, tfp__handle handle, uint64_t id);
+/* Lets other processes of this user fetch it, until the handle is closed. Returns a ticket for
+ * them. Two threads must not call this at once. */
+int tfp__memory_offer(tfp__handle memory, uint64_t id);
+/* -ENOENT if the memory has gone, and perhaps already if that process no longer offers it. */
+tfp__handle tfp__memory_fetch(int64_t process, int ticket, uint64_t id);
 
 /* Whether a living process still has a handle that it fetched. */
 bool tfp__memory_is_fetched(tfp__handle memory);
@@ -55,7 +57,8 @@ int tfp__channel_pair(tfp__handle ends[2]);
 int tfp__channel_send(tfp__handle channel, const char *bytes, size_t size, tfp__handle handle);
 /* Returns the number of bytes, or 0 at the end. */
 ptrdiff_t tfp__channel_receive(tfp__handle channel, char *bytes, size_t size, tfp__handle *handle);
-/* Ends it for both sides, and keeps the handle. */
+/* Ends it for both sides, and keeps the handle. On Windows it waits for the other side to notice.
+ */
 void tfp__channel_end(tfp__handle channel);
 
 typedef struct tfp__watch { /* as struct pollfd */
@@ -66,6 +69,14 @@ typedef struct tfp__watch { /* as struct pollfd */
 /* Until some have something to receive or accept, or `pause` nanoseconds have passed. That is
  * below a second, or negative for no end. It may return for no reason. */
 void tfp__channels_wait(tfp__watch *watches, size_t count, long pause);
+
+/* ---- Signals ----
+ * `ends[0]` can be read from a raise until the next lower. The two calls must alternate. */
+
+/* Close both ends when it is done with. */
+int tfp__signal_new(tfp__handle ends[2]);
+void tfp__signal_raise(const tfp__handle ends[2]);
+void tfp__signal_lower(const tfp__handle ends[2]);
 
 #pragma GCC visibility pop
 #endif
