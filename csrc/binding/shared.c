@@ -1,116 +1,37 @@
-/* A *segment* is one piece of the system's shared memory, and costs each holder a handle. A large
- * allocation has its own, so the system alone knows when to free it.
- *
- * Others are cut from a *pool*, whose bytes are never reused. A table at its start counts the
- * regions on each page, in all processes, and the last to leave a page discards it. A process that
- * is killed or forked leaves counts too high, so those pages go only with the pool. */
+/* The segments, regions and loans of this process. See segments.h. */
 #include "shared.h"
 
-#include "../memory/internal.h"
 #include "interpreter.h"
-#include "../platform/ipc.h"
+#include "segments.h"
 
 #include <errno.h>
 
 enum {
-    SHARED_PAGE = 4096,
-    POOL_SIZE = 64 << 20,
     ALWAYS_POOLED = 64 << 10, /* below this */
     NEVER_POOLED = 8 << 20,   /* above this */
     FEW_SEGMENTS = 64,        /* between the two, it is pooled while this many are open, */
     FEW_SENT = 16,            /* or once this many have been lent, which a receiver may keep */
-    POOL_BIT = 1              /* of an id */
 };
-
-typedef struct {
-    _Atomic uint32_t regions;
-    _Atomic uint32_t loans; /* that start here, and have not been taken */
-} shared_page;
-
-typedef struct {
-    tfp__link link;
-    uint64_t id;
-    tfp__handle handle;
-    tfp__mapping mapping;
-    bool is_ours; /* this process made it */
-    bool was_sent;
-    size_t regions; /* loans included */
-    size_t loan_count;
-    tfp__link loans; /* newest first */
-} shared_segment;
-
-typedef struct {
-    shared_segment *segment;
-    size_t offset, size;
-    uint64_t forks; /* after another, some child has it too */
-    tfp__link loan_link;
-} shared_region;
 
 static struct {
     tfp__mutex mutex; /* outside the runtime's locks */
     tfp__link segments;
     size_t segment_count, segments_sent;
-    uint64_t forks;
-    shared_segment *pool;
-    size_t pool_used; /* the page that this points into has a count for it */
+    tfp__segment *pool; /* that regions are being cut from */
     bool has_watcher;
 } sharing = {.mutex = TFP__MUTEX_INIT};
 
 #define EACH_SEGMENT(segment)                                                                      \
     for (tfp__link *at = sharing.segments.next, *next; at && at != &sharing.segments; at = next)   \
-        for (shared_segment *segment = (next = at->next, (void *)at); segment; segment = NULL)
-
-/* ---- Pages ---- */
-
-static size_t table_size(uint64_t id) {
-    return id & POOL_BIT ? POOL_SIZE / SHARED_PAGE * sizeof(shared_page) : SHARED_PAGE;
-}
-
-static shared_page *page_at(const shared_segment *segment, size_t offset) {
-    shared_page *table = (void *)segment->mapping.start;
-    return table + (segment->id & POOL_BIT ? offset / SHARED_PAGE : 0);
-}
-
-static bool add_unless_zero(_Atomic uint32_t *count, int change) {
-    uint32_t seen = atomic_load(count);
-    while (seen && !atomic_compare_exchange_weak(count, &seen, seen + (uint32_t)change)) {
-    }
-    return seen;
-}
-
-static void pages_leave(const shared_segment *segment, size_t offset, size_t end) {
-    size_t run = 0;
-    for (size_t at = offset - offset % SHARED_PAGE; segment->id & POOL_BIT; at += SHARED_PAGE) {
-        if (at < end && atomic_fetch_sub(&page_at(segment, at)->regions, 1) == 1) {
-            run += SHARED_PAGE;
-            continue;
-        }
-        tfp__memory_discard(segment->mapping.start + at - run, run);
-        run = 0;
-        if (at >= end)
-            break;
-    }
-}
-
-/* False if one has been discarded. */
-static bool pages_join(const shared_segment *segment, size_t offset, size_t end) {
-    size_t first = offset - offset % SHARED_PAGE;
-    for (size_t at = first; segment->id & POOL_BIT && at < end; at += SHARED_PAGE) {
-        if (!add_unless_zero(&page_at(segment, at)->regions, 1)) {
-            pages_leave(segment, first, at);
-            return false;
-        }
-    }
-    return true;
-}
+        for (tfp__segment *segment = (next = at->next, (void *)at); segment; segment = NULL)
 
 /* ---- Segments ---- */
 
 /* Takes the handle, which may be an error. */
-static int segment_open(uint64_t id, tfp__handle handle, shared_segment **out) {
+static int segment_open(uint64_t id, tfp__handle handle, tfp__segment **out) {
     if (handle < 0)
         return handle;
-    shared_segment *segment = tfp__record_new(sizeof *segment);
+    tfp__segment *segment = tfp__record_new(sizeof *segment);
     int error = segment ? tfp__memory_map(handle, &segment->mapping) : -ENOMEM;
     if (error) {
         tfp__handle_close(handle);
@@ -122,13 +43,15 @@ static int segment_open(uint64_t id, tfp__handle handle, shared_segment **out) {
     segment->handle = handle;
     tfp__list_push(&sharing.segments, &segment->link);
     sharing.segment_count++;
+    tfp__pool_arrive(segment);
     *out = segment;
     return 0;
 }
 
-static int segment_new(bool is_pool, size_t size, shared_segment **out) {
-    uint64_t id = (tfp__unique_id() & ~(uint64_t)POOL_BIT) | is_pool;
-    int error = segment_open(id, tfp__memory_new(id, is_pool ? size : table_size(id) + size), out);
+static int segment_new(bool is_pool, size_t size, tfp__segment **out) {
+    uint64_t id = (tfp__unique_id() & ~(uint64_t)TFP__POOL_BIT) | is_pool;
+    int error =
+        segment_open(id, tfp__memory_new(id, is_pool ? size : tfp__table_size(false) + size), out);
     if (!error)
         (*out)->is_ours = true;
     return error;
@@ -136,18 +59,24 @@ static int segment_new(bool is_pool, size_t size, shared_segment **out) {
 
 static void pool_retire(void) {
     if (sharing.pool)
-        pages_leave(sharing.pool, sharing.pool_used, sharing.pool_used + 1);
+        tfp__pool_stop_cutting(sharing.pool);
     sharing.pool = NULL;
 }
 
-/* A new pool would cost another handle to a receiver that keeps what it is sent. */
-static void segment_close_if_unused(shared_segment *segment) {
-    if (segment->regions || (segment == sharing.pool && tfp__memory_is_fetched(segment->handle)))
+/* Frees what no process needs. A pool that is being cut stays while another process has it, since
+ * a new one would cost another handle to a receiver that keeps what it is sent. */
+static void segment_trim(tfp__segment *segment) {
+    if (!tfp__list_empty(&segment->regions)) {
+        tfp__pool_recount(segment);
+        return;
+    }
+    if (segment == sharing.pool && tfp__memory_is_fetched(segment->handle))
         return;
     if (segment == sharing.pool)
         pool_retire();
     tfp__list_remove(&segment->link);
     sharing.segment_count--;
+    tfp__pool_depart(segment);
     tfp__memory_unmap(&segment->mapping);
     tfp__handle_close(segment->handle);
     tfp__record_free(segment, sizeof *segment);
@@ -155,40 +84,37 @@ static void segment_close_if_unused(shared_segment *segment) {
 
 /* ---- Regions ---- */
 
-static void region_fill(shared_region *region, shared_segment *segment, size_t offset,
+static void region_fill(tfp__shared_region *region, tfp__segment *segment, size_t offset,
                         size_t size) {
-    *region = (shared_region){segment, offset, size, sharing.forks, {0}};
-    segment->regions++;
+    *region = (tfp__shared_region){{0}, segment, offset, size, segment->forks, {0}};
+    tfp__list_push(&segment->regions, &region->link);
 }
 
-static int region_cut(shared_region *region, size_t size) {
-    shared_segment *segment = sharing.pool;
-    if (!segment || size >= POOL_SIZE - sharing.pool_used) {
-        int error = segment_new(true, POOL_SIZE, &segment);
+static int region_cut(tfp__shared_region *region, size_t size) {
+    tfp__segment *segment = sharing.pool;
+    if (!segment || size >= TFP__POOL_SIZE - segment->used) {
+        int error = segment_new(true, TFP__POOL_SIZE, &segment);
         if (error)
             return error;
         pool_retire();
-        sharing.pool = segment;
-        sharing.pool_used = table_size(segment->id);
-        page_at(segment, sharing.pool_used)->regions++;
+        EACH_SEGMENT(older) {
+            tfp__pool_recount(older);
+        }
+        tfp__pool_start(sharing.pool = segment);
     }
-    size_t offset = sharing.pool_used;
-    sharing.pool_used += size;
-    for (size_t at = offset - offset % SHARED_PAGE; at < offset + size; at += SHARED_PAGE)
-        page_at(segment, at)->regions++;
-    page_at(segment, sharing.pool_used)->regions++;
-    page_at(segment, offset)->regions--;
-    region_fill(region, segment, offset, size);
+    region_fill(region, segment, tfp__pool_cut(segment, size), size);
     return 0;
 }
 
-static int region_join(shared_region **out, shared_segment *segment, size_t offset, size_t size) {
+static int region_join(tfp__shared_region **out, tfp__segment *segment, size_t offset,
+                       size_t size) {
     size_t end = segment->mapping.size;
-    if (!size || offset < table_size(segment->id) || offset > end || size > end - offset)
+    if (!size || offset < tfp__table_size(tfp__is_pool(segment)) || offset > end ||
+        size > end - offset)
         return -EINVAL;
     if (!(*out = tfp__record_new(sizeof **out)))
         return -ENOMEM;
-    if (!pages_join(segment, offset, offset + size)) {
+    if (!tfp__pages_join(segment, offset, offset + size)) {
         tfp__record_free(*out, sizeof **out);
         return -ENOENT;
     }
@@ -197,26 +123,27 @@ static int region_join(shared_region **out, shared_segment *segment, size_t offs
 }
 
 /* The segment stays, even if nothing uses it now. */
-static void region_end(shared_region *region) {
-    if (region->forks == sharing.forks)
-        pages_leave(region->segment, region->offset, region->offset + region->size);
-    region->segment->regions--;
+static void region_end(tfp__shared_region *region) {
+    if (region->forks == region->segment->forks)
+        tfp__pages_leave(region->segment, region->offset, region->offset + region->size);
+    tfp__list_remove(&region->link);
     tfp__record_free(region, sizeof *region);
 }
 
 /* ---- Loans ---- */
 
-static shared_region *oldest_loan(shared_segment *segment) {
-    shared_region *loan = TFP__CONTAINER(segment->loans.previous, shared_region, loan_link);
+static tfp__shared_region *oldest_loan(tfp__segment *segment) {
+    tfp__shared_region *loan =
+        TFP__CONTAINER(segment->loans.previous, tfp__shared_region, loan_link);
     tfp__list_remove(&loan->loan_link);
     return loan;
 }
 
 /* Ends the loans that have been taken, until it has passed `patience` that have not. */
-static void loans_sweep(shared_segment *segment, size_t patience) {
+static void loans_sweep(tfp__segment *segment, size_t patience) {
     for (size_t left = segment->loan_count; left && patience; left--) {
-        shared_region *loan = oldest_loan(segment);
-        if (page_at(segment, loan->offset)->loans) {
+        tfp__shared_region *loan = oldest_loan(segment);
+        if (tfp__page_at(segment, loan->offset)->loans) {
             tfp__list_push(&segment->loans, &loan->loan_link);
             patience--;
         } else {
@@ -227,13 +154,13 @@ static void loans_sweep(shared_segment *segment, size_t patience) {
 }
 
 /* A pointer that is sent again and again shares one of the recent loans. */
-static int loan_add(shared_segment *segment, size_t offset, size_t size) {
+static int loan_add(tfp__segment *segment, size_t offset, size_t size) {
     loans_sweep(segment, 2);
-    shared_region *loan = NULL;
+    tfp__shared_region *loan = NULL;
     tfp__link *link = segment->loans.next;
     for (size_t i = 0; i < segment->loan_count && i < 16 && !loan; i++, link = link->next) {
-        loan = TFP__CONTAINER(link, shared_region, loan_link);
-        if (segment->id & POOL_BIT && (loan->offset != offset || loan->size < size))
+        loan = TFP__CONTAINER(link, tfp__shared_region, loan_link);
+        if (tfp__is_pool(segment) && (loan->offset != offset || loan->size < size))
             loan = NULL;
     }
     if (!loan) {
@@ -243,14 +170,14 @@ static int loan_add(shared_segment *segment, size_t offset, size_t size) {
         tfp__list_push(&segment->loans, &loan->loan_link);
         segment->loan_count++;
     }
-    page_at(segment, offset)->loans++;
+    tfp__page_at(segment, offset)->loans++;
     sharing.segments_sent += segment->is_ours && !segment->was_sent;
     segment->was_sent = true;
     return 0;
 }
 
 static bool pool_is_idle(void) {
-    return sharing.pool && !sharing.pool->regions;
+    return sharing.pool && tfp__list_empty(&sharing.pool->regions);
 }
 
 /* Returns whether anything is still kept for another process. */
@@ -259,7 +186,7 @@ static bool segments_sweep(void) {
     EACH_SEGMENT(segment) {
         loans_sweep(segment, SIZE_MAX);
         is_kept |= segment->loan_count > 0;
-        segment_close_if_unused(segment);
+        segment_trim(segment);
     }
     return is_kept || pool_is_idle();
 }
@@ -283,22 +210,27 @@ static void *watch_loans(void *unused) {
 
 static void sharing_before_fork(void) {
     tfp__lock(&sharing.mutex);
+    EACH_SEGMENT(segment) {
+        tfp__pool_before_fork(segment);
+    }
 }
 
 static void sharing_in_parent(void) {
-    sharing.forks++;
+    EACH_SEGMENT(segment) {
+        tfp__pool_after_fork(segment, false);
+    }
     tfp__unlock(&sharing.mutex);
 }
 
 static void sharing_in_child(void) {
-    sharing.forks++;
     sharing.pool = NULL;
     sharing.has_watcher = false;
     EACH_SEGMENT(segment) {
+        tfp__pool_after_fork(segment, true);
         segment->is_ours = false;
         for (; segment->loan_count; segment->loan_count--)
             region_end(oldest_loan(segment));
-        segment_close_if_unused(segment);
+        segment_trim(segment);
     }
     tfp__unlock(&sharing.mutex);
 }
@@ -317,17 +249,17 @@ intptr_t tfp_py_region_new(size_t size) {
     if (size > NEVER_POOLED && size > tfp_total_physical_bytes())
         return -ENOMEM;
     size = tfp__round_up(size ? size : 1, 64);
-    shared_region *region = tfp__record_new(sizeof *region);
+    tfp__shared_region *region = tfp__record_new(sizeof *region);
     if (!region)
         return -ENOMEM;
-    shared_segment *segment;
+    tfp__segment *segment;
     int error;
     tfp__lock(&sharing.mutex);
     bool has_many = sharing.segment_count >= FEW_SEGMENTS || sharing.segments_sent >= FEW_SENT;
     if (size < ALWAYS_POOLED || (size <= NEVER_POOLED && has_many))
         error = region_cut(region, size);
     else if (!(error = segment_new(false, size, &segment)))
-        region_fill(region, segment, table_size(segment->id), size);
+        region_fill(region, segment, tfp__table_size(false), size);
     tfp__unlock(&sharing.mutex);
     if (error)
         tfp__record_free(region, sizeof *region);
@@ -335,19 +267,19 @@ intptr_t tfp_py_region_new(size_t size) {
 }
 
 uintptr_t tfp_py_region_data(intptr_t address) {
-    const shared_region *region = (shared_region *)address;
+    const tfp__shared_region *region = (tfp__shared_region *)address;
     return (uintptr_t)region->segment->mapping.start + region->offset;
 }
 
 void tfp_py_region_free(intptr_t address) {
-    shared_region *region = (shared_region *)address;
-    shared_segment *segment = region->segment;
+    tfp__shared_region *region = (tfp__shared_region *)address;
+    tfp__segment *segment = region->segment;
     void *gil = tfp_py_gil_drop(region->size >= TFP_PY_LONG_JOB);
     tfp__lock(&sharing.mutex);
     region_end(region);
     loans_sweep(segment, 2);
     bool has_loans = segment->loan_count;
-    segment_close_if_unused(segment);
+    segment_trim(segment);
     if ((has_loans || pool_is_idle()) && !sharing.has_watcher)
         sharing.has_watcher = tfp__run_detached(watch_loans, NULL);
     tfp__unlock(&sharing.mutex);
@@ -371,8 +303,8 @@ int tfp_py_lend(uintptr_t address, size_t size, tfp_py_loan *out) {
 }
 
 intptr_t tfp_py_region_borrow(const tfp_py_loan *loan) {
-    shared_segment *found = NULL;
-    shared_region *region = NULL;
+    tfp__segment *found = NULL;
+    tfp__shared_region *region = NULL;
     int error = 0;
     tfp__lock(&sharing.mutex);
     EACH_SEGMENT(segment) {
@@ -383,9 +315,9 @@ intptr_t tfp_py_region_borrow(const tfp_py_loan *loan) {
         error = segment_open(loan->id, handle, &found);
     }
     if (!error && !(error = region_join(&region, found, loan->offset, loan->size)))
-        add_unless_zero(&page_at(found, loan->offset)->loans, -1);
+        tfp__add_unless_zero(&tfp__page_at(found, loan->offset)->loans, -1);
     if (found)
-        segment_close_if_unused(found);
+        segment_trim(found);
     tfp__unlock(&sharing.mutex);
     return error ? error : (intptr_t)region;
 }
@@ -396,8 +328,9 @@ size_t tfp_py_open_loans(bool only_own_memory) {
     segments_sweep();
     EACH_SEGMENT(segment) {
         TFP__EACH(link, &segment->loans) {
-            size_t offset = TFP__CONTAINER(link, shared_region, loan_link)->offset;
-            count += segment->is_ours || !only_own_memory ? page_at(segment, offset)->loans : 0;
+            size_t offset = TFP__CONTAINER(link, tfp__shared_region, loan_link)->offset;
+            count +=
+                segment->is_ours || !only_own_memory ? tfp__page_at(segment, offset)->loans : 0;
         }
     }
     tfp__unlock(&sharing.mutex);

@@ -213,6 +213,64 @@ def test_a_killed_holder_leaves_nothing():
     soon(lambda: in_system() < held - (128 << 20))
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_the_last_holder_of_a_pool_frees_the_pages_of_a_killed_one(method):
+    context = multiprocessing.get_context(method)
+    kept, spare = BytePointer.shared(9000).fill(7), BytePointer.shared(1)
+    many, (ours, theirs) = [BytePointer.shared(50_000).fill(1) for _ in range(200)], context.Pipe()
+    child = context.Process(target=sharing.hold, args=([0, kept, *many], theirs))
+    child.start()
+    ours.recv()
+    later = many.pop()
+    del many
+    assert shared_bytes() > 9 << 20
+    child.kill()
+    child.join()
+    spare.close()
+    assert shared_bytes() < 300_000 and {*kept} == {7} and {*later} == {1}
+    before = shared_bytes()
+    later.close()
+    assert shared_bytes() < before - 40_000
+
+
+def test_a_pool_frees_the_pages_of_a_killed_maker():
+    def maker():
+        many = [BytePointer.shared(50_000).fill(1) for _ in range(200)]
+        theirs.send(many[:2])
+        theirs.recv()
+
+    ours, theirs = FORK.Pipe()
+    child = FORK.Process(target=maker)
+    child.start()
+    kept, spare = ours.recv()
+    child.kill()
+    child.join()
+    spare.close()
+    assert shared_bytes() < 300_000 and {*kept} == {1}
+
+
+def test_a_grandchild_that_has_closed_its_descriptors_keeps_its_pages():
+    def child():
+        if not os.fork():
+            os.closerange(3, theirs.fileno())
+            os.closerange(theirs.fileno() + 1, 4096)
+            theirs.send(None)
+            theirs.recv()
+            theirs.send({*pointer})
+            os._exit(0)
+
+    neighbour, pointer = BytePointer.shared(1), BytePointer.shared(50_000).fill(1)
+    ours, theirs = FORK.Pipe()
+    process = FORK.Process(target=child)
+    process.start()
+    ours.recv()
+    process.join()
+    pointer.close()
+    ours.send(None)
+    assert ours.recv() == {1}
+    neighbour.close()
+
+
 def test_a_child_stays_until_what_it_sent_is_received():
     queue = FORK.Queue()
     child = FORK.Process(target=sharing.send_and_exit, args=(queue,))
