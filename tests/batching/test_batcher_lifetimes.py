@@ -157,3 +157,12 @@ def test_concurrent_swaps_return_each_function_once_and_never_while_it_runs():
         returned, futures = zip(*pool.map(swap, later), strict=True)
         assert not any(future.result(30) for future in futures)
         assert {*returned, batcher.swap(abs)} == {*versions}
+
+
+def test_what_was_accepted_is_answered_before_the_program_exits(run_python):
+    script = """
+    import tfptr
+    batcher, idle = tfptr.Batcher(lambda x: x + 1, max_wait=None), tfptr.Batcher(abs)
+    batcher.submit(x=1).add_done_callback(lambda future: print(future.result()))
+    """
+    assert run_python(script).strip() == "2"

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 from threading import Lock, Thread
-from time import sleep
 from typing import TYPE_CHECKING, Any, Literal
 from weakref import ref
 
@@ -65,7 +64,7 @@ class Batcher:
         from tfptr.batching.futures import Answer, Reply
         from tfptr.batching.opening import lengths_in
         from tfptr.batching.scheduling import Scheduler
-        from tfptr.batching.serving import Server, serve
+        from tfptr.batching.serving import Server, serve, unfinished
 
         self._new_answer, self._new_reply = Answer, Reply
         sizes = lengths_in(allowed_sizes, "allowed_sizes")
@@ -91,6 +90,7 @@ class Batcher:
             daemon=True,
         )
         self._thread.start()
+        unfinished.add(scheduler)
 
     # ---- Requests ----
 
@@ -173,10 +173,11 @@ class Batcher:
             self._join()
 
     def _join(self) -> None:
+        from tfptr.batching.serving import wait_for_end
+
         self._thread.join()
         # Before Python 3.13, an interrupted join makes every later one return at once.
-        while self._scheduler.is_serving():
-            sleep(0.005)
+        wait_for_end(self._scheduler)
 
     async def aclose(self) -> None:
         """`close`, for asyncio."""

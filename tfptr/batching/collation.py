@@ -5,18 +5,19 @@ from __future__ import annotations
 import inspect
 from bisect import bisect_left
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
 
-from tfptr.batching.conversion import cast_numbers
 from tfptr.batching.errors import BatchError
+from tfptr.batching.model import NOT_ASYNC, Model
 from tfptr.batching.opening import lengths_in, padding_item, shaping_for
 from tfptr.batching.queue import PaddingFIFOQueue
 from tfptr.batching.values import component_for
-from tfptr.errors import ArgumentError, ArgumentTypeError, Error
-from tfptr.framework import compatible, describe
+from tfptr.errors import ArgumentError
+from tfptr.framework import describe
 from tfptr.runtime import wrong_type
 
 if TYPE_CHECKING:
@@ -31,74 +32,6 @@ if TYPE_CHECKING:
 _BUCKETS = [round(2 ** (half / 2)) for half in range(8, 80)]
 _MAX_GROUPS, _MAX_PADDERS = 4096, 64
 _SMALL_OUTPUT = 65536  # bytes
-_NOT_ASYNC = "a Batcher's function runs on its own thread, so it must be a plain `def`, not `async`"
-
-
-class Model:
-    """A function of batches. A signature of `tfptr.tf` also says what its inputs must be."""
-
-    def __init__(self, function: Any) -> None:
-        if not callable(function):
-            raise wrong_type("the function", "callable", function)
-        for each in function, type(function).__call__:
-            if inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each):
-                raise ArgumentTypeError(_NOT_ASYNC)
-        signature, signatures = function, getattr(function, "signatures", None)
-        if isinstance(signatures, Mapping):  # a whole SavedModel
-            only = next(iter(signatures.values())) if len(signatures) == 1 else None
-            signature = signatures.get("serving_default", only)
-        specs = getattr(signature, "inputs", None)
-        self.function = function
-        self.specs: Mapping[str, Any] = specs if isinstance(specs, Mapping) else {}
-        self.names, self.takes_others = ([*self.specs], False) if self.specs else _names(function)
-        self.known: dict[Any, object] = {}  # see `read_inputs`
-
-    def array_for(self, name: str, value: Any, padding: Any) -> Array:
-        """A copy, of the type that the function takes."""
-        what = f"the input {name!r}"
-        try:
-            array = np.array(value)
-            if array.dtype.kind in "SU":  # else each width would be a type of its own
-                array = np.array(value, object)
-        except Error:
-            raise
-        except (ValueError, TypeError) as error:
-            raise ArgumentError(f"{what} is not a rectangular array: {error}") from None
-        if not self.specs:
-            if array.size or array.dtype != float or not _is_empty_list(value):
-                return array
-            if padding is None:
-                raise ArgumentError(f"{what} is empty, so it has no type; give it as an array")
-            is_text = isinstance(padding, (str, bytes))
-            return array.astype(object if is_text else np.result_type(padding))
-        if (spec := self.specs.get(name)) is None:
-            raise ArgumentError(f"there is no input {name!r}; the inputs are {[*self.specs]}")
-        if spec.shape:
-            wanted = tuple(-1 if size is None else size for size in spec.shape[1:])
-            if not compatible(array.shape, wanted):
-                shapes = f"{describe(array.shape)}, but one request has {describe(wanted)}"
-                raise ArgumentError(f"{what} has shape {shapes}")
-        if array.dtype == spec.dtype or spec.dtype == np.dtype(object):
-            return array if array.size else array.astype(spec.dtype)
-        return cast_numbers(array, spec.dtype, value, what)
-
-    def fixes_length(self, name: str) -> bool:
-        shape: Any = getattr(self.specs.get(name), "shape", None) or ()
-        return len(shape) > 1 and shape[1] is not None
-
-
-def _names(function: Any) -> tuple[list[str], bool]:
-    """Those of its parameters, and whether it may take others."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return [], True
-    named = [it.name for it in parameters if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)]
-    return named, any(it.kind is it.VAR_KEYWORD for it in parameters)
-
-
-def _is_empty_list(value: Any) -> bool:
-    return isinstance(value, (list, tuple, range)) and all(map(_is_empty_list, value))
 
 
 def _as_names(given: Any, what: str) -> dict[str, str]:
@@ -107,6 +40,18 @@ def _as_names(given: Any, what: str) -> dict[str, str]:
     if not isinstance(given, Mapping) or {*map(type, (*given, *given.values()))} - {str}:
         raise wrong_type(what, "a dict from names to the names of inputs", given)
     return dict(given)
+
+
+def _is_ragged(output: Any) -> bool:
+    """A `RaggedTensor` of `tfptr.tf`, which this package cannot import."""
+    return getattr(output, "_fields", None) == ("values", "row_splits")
+
+
+def _copy_rows(values: Any, start: int, end: int) -> Any:
+    if not _is_ragged(values):
+        return np.array(values[start:end])
+    splits = np.asarray(values.row_splits[start : end + 1])
+    return type(values)(_copy_rows(values.values, splits[0], splits[-1]), splits - splits[0])
 
 
 class Collator:
@@ -265,7 +210,7 @@ class Collator:
         """An answer for each of `rows`, which are the first of the batch."""
         if inspect.iscoroutine(result):
             result.close()
-            raise BatchError(_NOT_ASYNC)
+            raise BatchError(NOT_ASYNC)
         outputs = result if isinstance(result, Mapping) else {None: result}
         if missing := self.trim.keys() - outputs.keys():
             wanted = "one array" if None in missing else f"a dict with {sorted(missing)}"
@@ -277,13 +222,20 @@ class Collator:
 
     def _rows_of(self, name: Any, output: Any, rows: list[Inputs], batch: Inputs) -> list[Any]:
         what = "the function's result" if name is None else f"the output {name!r}"
+        size = len(next(iter(batch.values())))
+        if _is_ragged(output):
+            if name in self.trim:
+                raise BatchError(f"{what} is ragged, so it cannot be trimmed")
+            if (count := len(output.row_splits) - 1) != size:
+                raise BatchError(f"{what} has {count} rows for a batch of {size}")
+            splits = output.row_splits[: len(rows) + 1]
+            return [_copy_rows(output.values, start, end) for start, end in pairwise(splits)]
         if isinstance(output, tuple):  # its parts could pass for rows
             raise BatchError(f"{what} must be an array or a dict of arrays, not a tuple")
         try:
             array = np.asarray(output)
         except (ValueError, TypeError) as error:
             raise BatchError(f"{what} is not a rectangular array: {error}") from None
-        size = len(next(iter(batch.values())))
         if array.shape[:1] != (size,):
             found = f"{len(array)} rows" if array.ndim else f"no rows ({type(output).__name__})"
             raise BatchError(f"{what} has {found} for a batch of {size}")

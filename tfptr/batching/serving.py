@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 from bisect import bisect_left
 from threading import Lock, get_ident
+from time import sleep
 from typing import TYPE_CHECKING
 
 from tfptr.batching.errors import BatchError
@@ -11,8 +13,25 @@ from tfptr.batching.scheduling import deliver, forget
 from tfptr.batching.statistics import Tally
 
 if TYPE_CHECKING:
-    from tfptr.batching.collation import Collator, Model
+    from tfptr.batching.collation import Collator
+    from tfptr.batching.model import Model
     from tfptr.batching.scheduling import Request, Scheduler
+
+
+unfinished: set[Scheduler] = set()
+
+
+def wait_for_end(scheduler: Scheduler) -> None:
+    while scheduler.is_serving():
+        sleep(0.005)
+
+
+@atexit.register
+def _finish_at_exit() -> None:
+    """The threads are daemons, or an idle one would keep the process alive."""
+    for scheduler in unfinished.copy():
+        scheduler.close()
+        wait_for_end(scheduler)
 
 
 def serve(scheduler: Scheduler, reference: object) -> None:
@@ -25,6 +44,7 @@ def serve(scheduler: Scheduler, reference: object) -> None:
             forget(requests)
     finally:
         scheduler.end()
+        unfinished.discard(scheduler)
 
 
 class Server:
