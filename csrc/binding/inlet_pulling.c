@@ -86,7 +86,7 @@ static tfp_status source_read(tfp__inlet *self, tfp__source *source, uint64_t he
         char *start = ring->bytes + ring->offset;
         tfp__ring_record record = *(volatile tfp__ring_record *)(void *)start;
         if (!record.size || record.size % sizeof record || record.size > head - ring->position ||
-            record.size > ring->size - ring->offset)
+            record.size > ring->size - ring->offset || record.arrival < TFP__FILLER)
             return TFP_INVALID;
         if (record.arrival != TFP__FILLER) {
             tfp__element *element;

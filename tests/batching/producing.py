@@ -1,6 +1,7 @@
 """What the children of the producers' tests run."""
 
 import os
+import sys
 import time
 
 import numpy as np
@@ -33,6 +34,19 @@ def leave_open(producer, ending):
         with producer:
             os.close(2)
             raise KeyError("no such word")
+
+
+kept = []
+
+
+def keep(producer):
+    kept[:] = [producer]
+
+
+def send_kept(number):
+    if number < 0:
+        sys.exit(1)
+    kept[0].enqueue(number)
 
 
 def idle(producer):

@@ -213,6 +213,29 @@ def test_so_does_one_that_dies_before_it_has_begun(method):
     child.join()
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_pools_workers_close_the_producer_that_they_were_started_with(method):
+    context, queue = multiprocessing.get_context(method), scalars()
+    options = {"initializer": producing.keep, "initargs": (queue.producer(),)}
+    with ProcessPoolExecutor(2, context, **options) as executor:
+        executor.submit(producing.send_kept, 0).result()
+    with context.Pool(2, maxtasksperchild=1, **options) as pool:
+        pool.map(producing.send_kept, [1], 1)
+        pool.close()
+        pool.join()
+    time.sleep(0.05)  # for the threads that watch children
+    queue.close()
+    assert drain(queue) == ([0, 1], None)
+
+
+def test_but_not_a_worker_that_fails():
+    queue = scalars()
+    with FORK.Pool(1, producing.keep, (queue.producer(),)) as pool:
+        pool.map_async(producing.send_kept, [1, -1])
+        got, error = drain(queue)
+    assert got == [1] and "without closing" in error
+
+
 def test_a_producers_own_child_does_not_hide_its_death():
     def parent():
         producer.enqueue(1)

@@ -62,9 +62,12 @@ class Producer(ProducerBase):
 
         if not isinstance(queue, PaddingFIFOQueue):
             raise wrong_type("the queue", "a PaddingFIFOQueue", queue)
-        self._describe(inlet_of(queue), (queue.dtypes, queue.shapes, queue.names, queue._longest()))
+        description = queue.dtypes, queue.shapes, queue.names, queue._longest()
+        self._describe(inlet_of(queue), description)
 
     def _describe(self, inlet: int, description: tuple[Any, ...]) -> None:
+        from tfptr.batching.children import remember
+
         if self._model is not None:
             raise ArgumentError("this producer is already open")
         dtypes, shapes, names, longest = self._description = description
@@ -72,6 +75,7 @@ class Producer(ProducerBase):
         self._tasks: dict[AbstractEventLoop, deque[Future[None]]] = {}
         pad_to = [longest] if longest else None
         self._open(PaddingFIFOQueue(dtypes, shapes=shapes, names=names, pad_to=pad_to), inlet)
+        remember(self)
 
     def _model_queue(self) -> PaddingFIFOQueue:
         if self._model is None:
@@ -88,6 +92,10 @@ class Producer(ProducerBase):
             raise OSError(-result, f"cannot reach the queue: {os.strerror(-result)}")
         self._replace(old, new)
         return self._connection()  # type: ignore[no-any-return]
+
+    def _is_connected(self) -> bool:
+        connection = self._connection()
+        return connection is not None and not lib.tfp_py_producer_is_inherited(connection.address)
 
     def _own_connection(self) -> Resource:
         connection = self._connection()
@@ -186,8 +194,6 @@ class Producer(ProducerBase):
 
 
 def _received(inlet: int, description: tuple[Any, ...]) -> Producer:
-    import tfptr.batching.children  # noqa: F401  (for what it does at exit)
-
     producer = Producer.__new__(Producer)
     producer._describe(inlet, description)
     with suppress(OSError):  # it would break a pool; the first use tries again

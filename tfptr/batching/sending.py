@@ -109,13 +109,18 @@ def find_inlets(value: Any, depth: cython.int, found: set[Any]) -> cython.void:
             find_inlets(item, depth - 1, found)
 
 
+def inlets_given_to(process: Any) -> set[Any]:
+    """Those of the producers among its arguments."""
+    found: set[Any] = set()
+    find_inlets(getattr(process, "__dict__", None), 3, found)
+    return found
+
+
 def watch_forked_child(own_inlets: Any, watch: Any) -> None:
     """See children.py. Nothing is pickled for such a child, so only the caller of `fork` knows what
     it was given. An interpreted hook would swallow a signal that came during the fork."""
     caller = sys._getframe() if own_inlets else None
     if caller is not None and caller.f_globals.get("__name__") == "multiprocessing.popen_fork":
         names: Dynamic = caller.f_locals
-        found: set[Any] = set()
-        find_inlets(getattr(names.get("process_obj"), "__dict__", None), 3, found)
-        for inlet in found.intersection(own_inlets):
+        for inlet in inlets_given_to(names.get("process_obj")).intersection(own_inlets):
             _thread.start_new_thread(watch, (inlet, names["self"]))

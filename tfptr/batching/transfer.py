@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tfptr.batching.results import read_columns, shape_at
     from tfptr.batching.sending import ProducerBase as ProducerBase
     from tfptr.batching.sending import Sending as Sending
+    from tfptr.batching.sending import inlets_given_to as inlets_given_to
     from tfptr.batching.sending import watch_forked_child as watch_forked_child
 
 BUSY = cython.declare(cython.int, lib.TFP_BUSY)
@@ -61,12 +62,13 @@ class Shared:
 
     def open_inlet(self, owner: Any) -> Any:
         """Returns 0, or a negated errno."""
-        result = 0
-        with cython.critical_section(self):
-            if not self.inlet or not lib.tfp_py_inlet_id(self.inlet):
+        result: i64 = 0
+        inlet_id, new_inlet = lib.tfp_py_inlet_id, partial(owner.acquire, lib.tfp_py_inlet_new)
+        with cython.critical_section(self):  # none of these calls can wait or run Python code
+            if not self.inlet or not inlet_id(self.inlet):
                 self.inlets.append(owner)
-                result = owner.acquire(lib.tfp_py_inlet_new, self.address)
-                self.inlet = owner.address
+                result = new_inlet(self.address)
+                self.inlet = max(result, 0)
         return min(result, 0)
 
     @cython.ccall
