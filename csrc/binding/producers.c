@@ -112,7 +112,7 @@ static int64_t ring_resize(producer *self, size_t size) {
 /* Returns 0 if the record can be written at the ring's offset. */
 static int64_t ring_make_room(producer *self, size_t record) {
     tfp__ring *ring = &self->ring;
-    if (record > TFP__LARGEST_KEPT_RING && record > tfp_total_physical_bytes())
+    if (record > TFP__LARGEST_KEPT_RING && tfp__exceeds_machine(record))
         return outcome(TFP_PY_SYSTEM_ERROR, ENOMEM);
     if (self->rings_sent && self->rings_sent != ring->control->rings_taken)
         return -TFP_PY_IN_TRANSIT;

@@ -245,8 +245,7 @@ void tfp_py_shared_start(void) {
 }
 
 intptr_t tfp_py_region_new(size_t size) {
-    /* The system would promise any amount, and end a process that came to use it. */
-    if (size > NEVER_POOLED && size > tfp_total_physical_bytes())
+    if (size > NEVER_POOLED && tfp__exceeds_machine(size))
         return -ENOMEM;
     size = tfp__round_up(size ? size : 1, 64);
     tfp__shared_region *region = tfp__record_new(sizeof *region);
@@ -322,15 +321,14 @@ intptr_t tfp_py_region_borrow(const tfp_py_loan *loan) {
     return error ? error : (intptr_t)region;
 }
 
-size_t tfp_py_open_loans(bool only_own_memory) {
+size_t tfp_py_open_loans(void) {
     size_t count = 0;
     tfp__lock(&sharing.mutex);
     segments_sweep();
     EACH_SEGMENT(segment) {
         TFP__EACH(link, &segment->loans) {
             size_t offset = TFP__CONTAINER(link, tfp__shared_region, loan_link)->offset;
-            count +=
-                segment->is_ours || !only_own_memory ? tfp__page_at(segment, offset)->loans : 0;
+            count += tfp__page_at(segment, offset)->loans;
         }
     }
     tfp__unlock(&sharing.mutex);

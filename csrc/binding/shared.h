@@ -30,9 +30,8 @@ typedef struct tfp_py_loan {
 int tfp_py_lend(uintptr_t address, size_t size, tfp_py_loan *out);
 /* -ENOENT if the bytes have gone. */
 intptr_t tfp_py_region_borrow(const tfp_py_loan *loan);
-/* A number that falls as loans are taken, and is 0 when all have been; or all those of memory that
- * this process made. */
-size_t tfp_py_open_loans(bool only_own_memory);
+/* A number that falls as loans are taken, and is 0 when all have been. */
+size_t tfp_py_open_loans(void);
 
 /* cdef: end */
 

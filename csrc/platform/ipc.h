@@ -20,6 +20,13 @@ uint64_t tfp__unique_id(void);
  * Its size is fixed, and it starts as zeros that are not resident. The system frees it
  * when its last handle and mapping have gone. */
 
+/* The system would promise any amount, and end a process that came to use it. The machine's size
+ * reads as 0 when there is no descriptor to find it with. */
+static inline bool tfp__exceeds_machine(size_t size) {
+    size_t total = tfp_total_physical_bytes();
+    return total && size > total;
+}
+
 tfp__handle tfp__memory_new(uint64_t id, size_t size);
 /* Lets other processes of this user fetch it, until the handle is closed. Returns a ticket for
  * them. Two threads must not call this at once. */

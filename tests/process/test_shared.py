@@ -113,6 +113,53 @@ def test_a_message_that_cannot_be_pickled_keeps_no_memory(size):
     soon(sharing.nothing_is_shared)
 
 
+def test_a_read_only_pointer_goes_by_reference_and_stays_read_only():
+    pointer = IntPointer.shared(2)
+    view = pointer.numpy()
+    view.flags.writeable = False
+    got = sent(IntPointer(view))
+    pointer[1] = 5
+    assert got[1] == 5 and not got.numpy().flags.writeable
+
+
+def test_a_pointer_that_is_closed_before_it_is_sent_says_what_to_do():
+    pointer = IntPointer.shared(1)
+    pointer.close()
+    with pytest.raises(tfptr.NullPointerError, match="drop a pointer"):
+        sent(pointer)
+
+
+def test_a_pool_outlives_a_pointer_that_cannot_be_received():
+    with FORK.Pool(1) as pool:
+        Ledger().allow(100)
+        with pytest.warns(RuntimeWarning, match="null pointer.*max_bytes"):
+            assert pool.apply_async(sharing.make, (LARGE,)).get(20).isNull()
+        assert pool.apply(sharing.make, (2,))[0] == 2
+
+
+def test_a_lack_of_descriptors_is_called_that(run_python):
+    script = """
+    import resource, tfptr
+    tfptr.BytePointer.shared(1)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+    try:
+        tfptr.BytePointer.shared(9 << 20)
+    except OSError as error:
+        print(error)
+    """
+    assert "Too many open files" in run_python(script)
+
+
+def test_a_child_waits_for_what_it_passes_on():
+    (inward, source), (outward, sink) = FORK.Pipe(), FORK.Pipe()
+    child = FORK.Process(target=lambda: sink.send(source.recv()))
+    child.start()
+    inward.send(IntPointer.shared(LARGE).put(3))
+    child.join(1.3)
+    assert outward.recv()[0] == 3
+    child.join()
+
+
 def test_pickle_copy_and_other_pointers_stay_by_value():
     pointer, private = IntPointer.shared(1).put(3), IntPointer([3])
     copies = [pickle.loads(pickle.dumps(pointer)), copy.copy(pointer), copy.deepcopy(pointer)]

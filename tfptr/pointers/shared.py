@@ -8,6 +8,8 @@ from __future__ import annotations
 import errno
 import os
 import pickle
+import sys
+import warnings
 from multiprocessing import parent_process, util
 from multiprocessing.reduction import ForkingPickler
 from time import monotonic, sleep
@@ -15,15 +17,14 @@ from typing import Any, TypeVar
 
 from tfptr import core
 from tfptr.core import Resource, layout_of
-from tfptr.errors import ArgumentTypeError, NullPointerError
+from tfptr.errors import ArgumentTypeError, Error, NullPointerError
 from tfptr.pointers.arrays import ArrayPointer, reduce_by_value, state_of, stored_offsets
+from tfptr.pointers.pointer import Pointer
 from tfptr.runtime import MAX_SIZE, as_count, ffi, lib, refusal
 
 A = TypeVar("A", bound=ArrayPointer)
 
-# Seconds that an exiting child waits for the next of its loans to be taken. Memory that it did not
-# make usually has another holder.
-_PATIENCE_WITH_OWN, _PATIENCE_WITH_OTHERS = 10.0, 1.0
+_PATIENCE = 30.0  # seconds that an exiting child waits for the next of its loans to be taken
 
 # Another library may have put its own there.
 _other_override = getattr(ForkingPickler, "reducer_override", None)
@@ -81,8 +82,10 @@ def _dump(pickler: ForkingPickler, value: object) -> None:
 
 def _lend(pickler: ForkingPickler, pointer: ArrayPointer) -> Any:
     """None unless its bytes are shared, however it came to point at them."""
-    if not pointer or core.share_of(pointer).is_readonly or not pointer._is_plain_data():
+    if not pointer._is_plain_data():
         return None
+    if not pointer:
+        return _reduce_null(pointer)
     _pin, offsets, loan = core.pin_of(pointer), stored_offsets(pointer), ffi.new("tfp_py_loan *")
     size = offsets.stop - offsets.start
     result = lib.tfp_py_lend(core.raw_address(pointer), size, loan) if size else -errno.ENOENT
@@ -92,11 +95,40 @@ def _lend(pickler: ForkingPickler, pointer: ArrayPointer) -> Any:
     vars(pickler).setdefault("_tfptr_loans", []).append(loan)
     place = (loan.id, loan.process, loan.ticket, loan.offset, loan.size)
     make_blank, arguments, _ = reduce_by_value(core.blank(type(pointer)), pickle.DEFAULT_PROTOCOL)
-    return borrow, (make_blank, arguments, place), state_of(pointer, None)
+    recipe = make_blank, arguments, place, core.share_of(pointer).is_readonly
+    return receive, recipe, state_of(pointer, None), None, None, restore
 
 
-def borrow(make_blank: Any, arguments: tuple[Any, ...], place: tuple[int, ...]) -> Any:
-    cls = type(make_blank(*arguments))
+def _reduce_null(pointer: ArrayPointer) -> Any:
+    try:
+        return pointer.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+    except NullPointerError as error:
+        raise NullPointerError(
+            f"{error}. Queues and pools send it later, on a thread of their own, so drop a pointer "
+            "that you have given them rather than close it"
+        ) from None
+
+
+def receive(make_blank: Any, arguments: Any, place: tuple[int, ...], is_readonly: bool) -> Any:
+    blank = make_blank(*arguments)
+    try:
+        return _borrow(type(blank), place, is_readonly)
+    except (Error, OSError) as error:
+        # A Pool would lose the message, and wait for it for ever. The frame between is its queue's.
+        reader = sys._getframe(1).f_back
+        if reader is None or reader.f_globals.get("__name__") != "multiprocessing.pool":
+            raise
+        problem = f"a shared {type(blank).__name__} has arrived as a null pointer: {error}"
+        warnings.warn(problem, RuntimeWarning, stacklevel=1)
+        return blank
+
+
+def restore(pointer: ArrayPointer, state: tuple[Any, ...]) -> None:
+    if pointer:
+        pointer.__setstate__(state)
+
+
+def _borrow(cls: type[A], place: tuple[int, ...], is_readonly: bool) -> A:
     loan, region = ffi.new("tfp_py_loan *", place), Resource(lib.tfp_py_region_free)
     result = region.acquire(lib.tfp_py_region_borrow, loan)
     if result == -errno.ENOENT:
@@ -105,17 +137,25 @@ def borrow(make_blank: Any, arguments: tuple[Any, ...], place: tuple[int, ...]) 
             "sent it, ended before it was received"
         )
     _check(result, loan.size)
-    return _owner(cls, region, loan.size)
+    owner = _owner(cls, region, loan.size)
+    if is_readonly:
+        return Pointer(memoryview(core.view(owner, 0, loan.size)).toreadonly()).getPointer(cls)
+    return owner
 
 
 def _wait_for_borrowers() -> None:
     """What a child has sent goes with it, unless it has been received."""
     parent, fewest, since = parent_process(), None, monotonic()
-    while (count := lib.tfp_py_open_loans(False)) and parent is not None and parent.is_alive():
+    while (count := lib.tfp_py_open_loans()) and parent is not None and parent.is_alive():
         if count != fewest:
             fewest, since = count, monotonic()
-        is_own = lib.tfp_py_open_loans(True)
-        if monotonic() - since > (_PATIENCE_WITH_OWN if is_own else _PATIENCE_WITH_OTHERS):
+        if monotonic() - since > _PATIENCE:
+            warnings.warn(
+                f"process {os.getpid()} is ending, but shared pointers that it sent have not been "
+                "received; receive them before you join it",
+                RuntimeWarning,
+                stacklevel=1,
+            )
             return
         sleep(0.002)
 
