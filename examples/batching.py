@@ -147,6 +147,8 @@ def main() -> None:
         parser.error(f"cannot read {file}: {error.strerror or error}")
     except tfptr.OutOfRangeError as error:
         parser.exit(1, f"\n{error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130, "\n")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`Batcher`, one promise at a time."""
 
 import asyncio
+import concurrent.futures
 import gc
 import threading
 import time
@@ -103,6 +104,21 @@ def test_few_shapes_reach_the_function():
     assert stats.batch_sizes == {1: 1, 3: 1}
 
 
+def test_the_rows_of_a_list_keep_their_own_values():
+    values = [2**60 + 1, 0.5, "a\0"]
+    with Batcher(lambda x: [values[it] for it in x], max_wait=None) as batcher:
+        futures = [batcher.submit(x=index) for index in range(3)]
+    assert [future.result() for future in futures] == values
+
+
+def test_a_function_cannot_make_a_request_look_cancelled():
+    def function(x):
+        raise concurrent.futures.CancelledError
+
+    with Batcher(function) as batcher, pytest.raises(tfptr.BatchError, match="CancelledError"):
+        batcher(x=1)
+
+
 def test_a_padded_input_may_be_left_out_only_if_the_function_names_it():
     with Batcher(lambda **inputs: inputs["x"], padding_values={"z": 0}) as batcher:
         with pytest.raises(tfptr.ArgumentError, match="no input 'z' to pad"):
@@ -125,7 +141,7 @@ def test_an_empty_list_has_the_type_of_its_padding(padding, row):
 @pytest.mark.parametrize("dtype", [np.int32, object])
 def test_an_empty_list_has_the_type_of_a_signature(dtype):
     def signature(x):
-        return [x.dtype.name]
+        return np.array([x.dtype.name])
 
     signature.inputs = {"x": SimpleNamespace(shape=(None, None), dtype=np.dtype(dtype))}
     assert answers(signature, [[]])[0] == [np.dtype(dtype).name]

@@ -3,8 +3,8 @@
 A queue notices the death of a process that has connected to it. A child that was given a producer
 can also die before that, as when it cannot import its program, so a thread watches it until then.
 
-A pool's worker has no place to close a producer that outlives its tasks, so it closes them all if
-it ends normally.
+A process's end is the other half. `multiprocessing` has no public hooks for it, or for the end of a
+pool's task, so this reads some of its private state.
 """
 
 from __future__ import annotations
@@ -14,13 +14,15 @@ import atexit
 import os
 import sys
 import threading
+from concurrent.futures.process import _ExecutorManagerThread
 from contextlib import suppress
 from functools import partial
-from multiprocessing import connection, context, current_process, util
+from multiprocessing import connection, context, current_process, parent_process, util
 from time import sleep
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
+from tfptr.batching.errors import CancelledError
 from tfptr.batching.transfer import inlets_given_to, watch_forked_child
 from tfptr.core import Resource
 from tfptr.runtime import lib, register_at_fork
@@ -32,8 +34,6 @@ if TYPE_CHECKING:
 
 _queues: dict[int, ref[Shared]] = {}  # by the id of the inlet
 _producers: dict[int, ref[Producer]] = {}  # by id
-
-_POOLS = ("multiprocessing.pool", "concurrent.futures.process")
 
 
 def inlet_of(queue: PaddingFIFOQueue) -> int:
@@ -80,29 +80,73 @@ def watch_spawned_child(inlet: int) -> None:
         _thread.start_new_thread(_watch, (inlet, child))
 
 
+# ---- A pool's workers ----
+
+
 def remember(producer: Producer) -> None:
     _producers[id(producer)] = ref(producer, partial(_producers.pop, id(producer)))
 
 
+def _living_producers() -> list[Producer]:
+    return [it for reference in _producers.copy().values() if (it := reference()) is not None]
+
+
+def _pool_module(process: Any) -> str | None:
+    module = getattr(getattr(process, "_target", None), "__module__", None)
+    return module if module in ("multiprocessing.pool", "concurrent.futures.process") else None
+
+
+def disconnect_after_tasks() -> None:
+    """A `Pool` may kill a worker once it has its result, before that drops the task's arguments."""
+    process: Any = current_process()
+    if _pool_module(process) == "multiprocessing.pool":
+        results = process._args[1]._writer
+        if "send_bytes" not in vars(results):
+            results.send_bytes = partial(_send_result, results.send_bytes, inlets_given_to(process))
+
+
+def _send_result(send: Any, lasting: set[int], message: bytes) -> None:
+    for producer in _living_producers():
+        if producer._inlet not in lasting:
+            producer._replace(producer._connection(), None)  # it connects again if it is used
+    send(message)
+
+
 def _close_in_retiring_worker() -> None:
-    """`threading` calls this from `Process._bootstrap`, which alone knows how the process ended."""
-    process = current_process()
-    if getattr(getattr(process, "_target", None), "__module__", None) not in _POOLS:
+    """A worker has no place of its own to close a producer that outlives its tasks. `threading`
+    calls this from `Process._bootstrap`, which alone knows how the process ended."""
+    if not _pool_module(process := current_process()):
         return
     frame: Any = sys._getframe()
     while frame and frame.f_locals.get("self") is not process:
         frame = frame.f_back
     if frame and frame.f_locals.get("exitcode") == 0:
-        expected = inlets_given_to(process)
-        for reference in _producers.copy().values():
-            if (producer := reference()) is None:
-                continue
-            if producer._is_connected() or producer._inlet in expected:
+        lasting = inlets_given_to(process)
+        for producer in _living_producers():
+            if producer._is_connected() or producer._inlet in lasting:
                 producer.close()
 
 
-def _stay_open_at_exit(_: object = None) -> None:
-    """Or the end of a program that failed would drop its producers, and so close them."""
+# ---- Exit ----
+
+
+def _close_queues() -> None:
+    """Python is about to join children, which may be waiting for room. Unless the program has
+    failed, its other threads may still mean to make some."""
+    has_failed = sys.exc_info()[1] is not None or (
+        not parent_process() and hasattr(sys, "last_value")
+    )
+    others = {*threading.enumerate()} - {threading.current_thread()}
+    if has_failed or all(it.daemon or isinstance(it, _ExecutorManagerThread) for it in others):
+        for reference in _queues.copy().values():
+            if (shared := reference()) is not None and not lib.tfp_queue_is_closed(shared.native):
+                shared.cause(CancelledError("the queue's process is ending"))
+                lib.tfp_queue_close(shared.native, True)
+
+
+def _prepare_for_exit(_: object = None) -> None:
+    util.Finalize(None, _close_queues, exitpriority=100)
+    # Or the end of a program that failed would drop its producers, and so close them.
     util.Finalize(None, lib.tfp_py_producers_stay_open, exitpriority=100)
 
 
@@ -111,6 +155,8 @@ register_at_fork(
 )
 atexit.register(lib.tfp_py_producers_stay_open)
 with suppress(RuntimeError):  # it is already exiting
-    threading._register_atexit(_close_in_retiring_worker)  # type: ignore[attr-defined]
-util.register_after_fork(util, _stay_open_at_exit)
-_stay_open_at_exit()
+    # These run before the executors' own, which were registered by the import above.
+    for _hook in _close_in_retiring_worker, _close_queues:
+        threading._register_atexit(_hook)  # type: ignore[attr-defined]
+util.register_after_fork(util, _prepare_for_exit)
+_prepare_for_exit()

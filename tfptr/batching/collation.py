@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from tfptr.batching.errors import BatchError
-from tfptr.batching.model import NOT_ASYNC, Model
+from tfptr.batching.model import NOT_ASYNC, Model, as_exact_array
 from tfptr.batching.opening import lengths_in, padding_item, shaping_for
 from tfptr.batching.queue import PaddingFIFOQueue
 from tfptr.batching.values import component_for
@@ -242,7 +242,10 @@ class Collator:
         # Answers are copies, since the function may reuse its array. Those of a large output are
         # separate, so that one which is kept does not keep the rest.
         is_small = array.nbytes <= _SMALL_OUTPUT
-        parts = list((array.copy() if is_small else array)[: len(rows)])
+        if isinstance(output, list):  # in one array, a row's type would depend on its neighbours
+            parts = [as_exact_array(row)[()] for row in output[: len(rows)]]
+        else:
+            parts = list((array.copy() if is_small else array)[: len(rows)])
         if (source := self.trim.get(name)) is not None:
             width = batch[source].shape[1]
             if array.shape[1:2] != (width,):

@@ -43,9 +43,7 @@ class Model:
         """A copy, of the type that the function takes."""
         what = f"the input {name!r}"
         try:
-            array = np.array(value)
-            if array.dtype.kind in "SU":  # else each width would be a type of its own
-                array = np.array(value, object)
+            array = as_exact_array(value)
         except Error:
             raise
         except (ValueError, TypeError) as error:
@@ -73,6 +71,12 @@ class Model:
     def fixes_length(self, name: str) -> bool:
         shape: Any = getattr(self.specs.get(name), "shape", None) or ()
         return len(shape) > 1 and shape[1] is not None
+
+
+def as_exact_array(value: Any) -> Array:
+    """NumPy's strings would lose trailing NULs, and each width would be a type of its own."""
+    array = np.array(value)
+    return np.array(value, object) if array.dtype.kind in "SU" else array
 
 
 def _signature_of(function: Any) -> Any:

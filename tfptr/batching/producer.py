@@ -8,6 +8,7 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 from math import inf
+from threading import RLock
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +37,7 @@ _ENDINGS = {
     lib.TFP_PY_CONSUMER_DIED: "the queue's process has ended",
     lib.TFP_PY_QUEUE_GONE: "the queue is closed, or its process has ended",
     lib.TFP_PY_INHERITED: "this enqueue began in the parent of this process",
-    lib.TFP_PY_PRODUCER_CLOSED: "this producer is closed",
+    lib.TFP_PY_PRODUCER_CLOSED: "this producer is closed; `with producer:` opens it again",
 }
 
 
@@ -52,7 +53,7 @@ class Producer(ProducerBase):
     the process ends first, the queue is closed with a ProducerError, after what was accepted.
     """
 
-    __slots__ = ("__weakref__", "_closed_in", "_description", "_tasks")
+    __slots__ = ("__weakref__", "_blocks", "_closed_in", "_description", "_tasks")
 
     _closed_in: int  # the id of a process, or 0
     _description: tuple[Any, ...]
@@ -72,6 +73,9 @@ class Producer(ProducerBase):
             raise ArgumentError("this producer is already open")
         dtypes, shapes, names, longest = self._description = description
         self._closed_in = 0
+        self._blocks: dict[
+            int, _Blocks
+        ] = {}  # by process, since a child is in none of its parent's
         self._tasks: dict[AbstractEventLoop, deque[Future[None]]] = {}
         pad_to = [longest] if longest else None
         self._open(PaddingFIFOQueue(dtypes, shapes=shapes, names=names, pad_to=pad_to), inlet)
@@ -84,6 +88,8 @@ class Producer(ProducerBase):
 
     def _connect(self, old: Resource | None) -> Resource:
         """From now on, the queue notices if this process dies."""
+        from tfptr.batching.children import disconnect_after_tasks
+
         model = self._model_queue()
         if self._closed_in == os.getpid():
             raise CancelledError(_ENDINGS[lib.TFP_PY_PRODUCER_CLOSED])
@@ -91,7 +97,8 @@ class Producer(ProducerBase):
         if (result := new.acquire(lib.tfp_py_producer_new, self._inlet, model._shared.address)) < 0:
             raise OSError(-result, f"cannot reach the queue: {os.strerror(-result)}")
         self._replace(old, new)
-        return self._connection()  # type: ignore[no-any-return]
+        disconnect_after_tasks()
+        return self._connection() or new
 
     def _is_connected(self) -> bool:
         connection = self._connection()
@@ -175,15 +182,38 @@ class Producer(ProducerBase):
 
     def __enter__(self) -> Self:
         """Opens it again if it is closed, since a pool gives one copy to a whole chunk of calls."""
-        self._model_queue()
-        if self._closed_in:
-            self._replace(self._connection(), None)
-            self._closed_in = 0
-        self._own_connection()
+        blocks = self._own_blocks()
+        with blocks.lock:
+            if self._closed_in:
+                self._replace(self._connection(), None)
+                self._closed_in = 0
+            self._own_connection()
+            blocks.count += 1
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.close(error)
+        """The last block to end closes it, and so does any that raises."""
+        blocks = self._own_blocks()
+        with blocks.lock:
+            blocks.count = max(blocks.count - 1, 0)
+            if error is not None or not blocks.count:
+                self.close(error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def _own_blocks(self) -> _Blocks:
+        self._model_queue()
+        return self._blocks.setdefault(os.getpid(), _Blocks())
+
+    def __repr__(self) -> str:
+        if self._model is None:
+            return "<Producer, not opened>"
+        closed = ", closed" * (self._closed_in == os.getpid())
+        return f"<Producer of {self._model_queue()._describe_components()}{closed}>"
 
     def __reduce__(self) -> Any:
         from tfptr.batching.children import watch_spawned_child
@@ -191,6 +221,13 @@ class Producer(ProducerBase):
         self._model_queue()
         watch_spawned_child(self._inlet)
         return _received, (self._inlet, self._description)
+
+
+class _Blocks:
+    """The `with` blocks that use one producer, on any threads."""
+
+    def __init__(self) -> None:
+        self.lock, self.count = RLock(), 0
 
 
 def _received(inlet: int, description: tuple[Any, ...]) -> Producer:

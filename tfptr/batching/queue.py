@@ -333,10 +333,10 @@ class PaddingFIFOQueue(QueueBase):
             wanted = "an element" if needed == 1 else f"{needed} elements"
             return DeadlineExceededError(f"the timeout passed before the queue could give {wanted}")
         cause = self._shared.cause()
-        why = "" if cause is None else f" because of {type(cause).__name__}"
+        why = "" if cause is None else f", because of {type(cause).__name__}"
         if isinstance(cause, ProducerError):
-            why = f" because {cause}"
-        error = OutOfRangeError(f"the queue is closed{why}, with {self.size()} elements left")
+            why = f", because {cause}"
+        error = OutOfRangeError(f"the queue is closed, with {self.size()} elements left{why}")
         error.__cause__ = cause
         return error
 
@@ -375,11 +375,14 @@ class PaddingFIFOQueue(QueueBase):
         """Closes the queue. An exception becomes its `error`, and cancels pending enqueues."""
         self._close(error is not None, error)
 
+    def _describe_components(self) -> str:
+        pairs = zip(self.dtypes, self.shapes, strict=True)
+        return ", ".join(f"{dtype}{describe(shape)}" for dtype, shape in pairs)
+
     def __repr__(self) -> str:
         if self._shared is None:
             return f"<{type(self).__name__}, not opened>"
-        pairs = zip(self.dtypes, self.shapes, strict=True)
-        components = ", ".join(f"{dtype}{describe(shape)}" for dtype, shape in pairs)
+        components = self._describe_components()
         capacity = lib.tfp_queue_describe(self._native()).capacity
         size = f"{self.size()}{'' if capacity < 0 else f' of {capacity}'} elements"
         return f"<{type(self).__name__} of {components}: {size}{', closed' * self.is_closed()}>"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 from bisect import bisect_left
+from concurrent.futures import CancelledError
 from threading import Lock, get_ident
 from time import sleep
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from tfptr.batching.model import Model
     from tfptr.batching.scheduling import Request, Scheduler
 
+_SIGNALS = StopIteration, StopAsyncIteration, CancelledError  # callers would misread these
 
 unfinished: set[Scheduler] = set()
 
@@ -91,7 +93,7 @@ def _as_failure(error: BaseException) -> BaseException:
     """Callers cannot share one exception, and must not get one that ends their loop or program."""
     if type(error) is BatchError:
         return BatchError(*error.args)
-    if isinstance(error, Exception) and not isinstance(error, (StopIteration, StopAsyncIteration)):
+    if isinstance(error, Exception) and not isinstance(error, _SIGNALS):
         return error
     failure = BatchError(f"the function raised {error!r}")
     failure.__cause__ = error

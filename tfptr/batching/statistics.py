@@ -46,7 +46,7 @@ class Tally:
             *scheduler.counts(),
             sum(sizes.values()),
             sizes,
-            waits[len(waits) // 2],
+            (waits[len(waits) // 2] + waits[(len(waits) - 1) // 2]) / 2,
             waits[len(waits) * 99 // 100],
             waits[-1],
             1 - used / total if total else 0.0,
