@@ -61,15 +61,16 @@ def test_a_program_ends_though_a_producer_waits_for_room(run_python, start, endi
     """)
 
 
-def test_a_consumer_on_a_thread_may_outlast_the_main_one(run_python):
-    script = """
+@pytest.mark.parametrize("early", ["queue.producer()", "None"])
+def test_a_consumer_on_a_thread_may_outlast_the_main_one(run_python, early):
+    script = f"""
     import threading, tfptr
     queue = tfptr.PaddingFIFOQueue([int], shapes=[[]])
-    producer = queue.producer()
+    producer = {early}
 
     def consume():
         threading.main_thread().join()
-        producer.enqueue(7)
+        (producer or queue.producer()).enqueue(7)
         print(queue.dequeue())
 
     threading.Thread(target=consume).start()

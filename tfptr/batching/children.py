@@ -14,9 +14,9 @@ import atexit
 import os
 import sys
 import threading
-from concurrent.futures.process import _ExecutorManagerThread
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from multiprocessing import connection, context, current_process, parent_process, util
 from time import sleep
 from typing import TYPE_CHECKING, Any
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 _queues: dict[int, ref[Shared]] = {}  # by the id of the inlet
 _producers: dict[int, ref[Producer]] = {}  # by id
+
+_POOL, _EXECUTOR = "multiprocessing.pool", "concurrent.futures.process"
 
 
 def inlet_of(queue: PaddingFIFOQueue) -> int:
@@ -93,13 +95,13 @@ def _living_producers() -> list[Producer]:
 
 def _pool_module(process: Any) -> str | None:
     module = getattr(getattr(process, "_target", None), "__module__", None)
-    return module if module in ("multiprocessing.pool", "concurrent.futures.process") else None
+    return module if module in (_POOL, _EXECUTOR) else None
 
 
 def disconnect_after_tasks() -> None:
     """A `Pool` may kill a worker once it has its result, before that drops the task's arguments."""
     process: Any = current_process()
-    if _pool_module(process) == "multiprocessing.pool":
+    if _pool_module(process) == _POOL:
         results = process._args[1]._writer
         if "send_bytes" not in vars(results):
             results.send_bytes = partial(_send_result, results.send_bytes, inlets_given_to(process))
@@ -137,7 +139,7 @@ def _close_queues() -> None:
         not parent_process() and hasattr(sys, "last_value")
     )
     others = {*threading.enumerate()} - {threading.current_thread()}
-    if has_failed or all(it.daemon or isinstance(it, _ExecutorManagerThread) for it in others):
+    if has_failed or all(it.daemon or type(it).__module__ == _EXECUTOR for it in others):
         for reference in _queues.copy().values():
             if (shared := reference()) is not None and not lib.tfp_queue_is_closed(shared.native):
                 shared.cause(CancelledError("the queue's process is ending"))
@@ -155,7 +157,7 @@ register_at_fork(
 )
 atexit.register(lib.tfp_py_producers_stay_open)
 with suppress(RuntimeError):  # it is already exiting
-    # These run before the executors' own, which were registered by the import above.
+    import_module(_EXECUTOR)  # its hook joins its workers, and the last to be registered runs first
     for _hook in _close_in_retiring_worker, _close_queues:
         threading._register_atexit(_hook)  # type: ignore[attr-defined]
 util.register_after_fork(util, _prepare_for_exit)
