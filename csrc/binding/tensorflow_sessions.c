@@ -35,16 +35,6 @@ static void tf_leave(tfp_py_tf_session *session) {
     __atomic_fetch_or(&session->state, TFP_PY_TF_DELETED, __ATOMIC_RELEASE);
 }
 
-void tfp_py_tf_drop_session(tfp_py_tf_session *session) {
-    int64_t state = tfp_py_tf_state(session);
-    if (!session->session || state & TFP_PY_TF_CLOSED || tfp_py_tf_forked || tfp_py_tf_exiting)
-        return;
-    if (!(state & TFP_PY_TF_REMOTE))
-        tf_delete_session(session->session);
-    else /* TensorFlow waits for ever for a server that is down */
-        tfp__run_detached(tf_delete_session, session->session);
-}
-
 void tfp_py_tf_close(tfp_py_tf_session *session, bool cancel) {
     /* The first closer takes over the owner's place; a later one needs a place of its own. */
     int64_t state = tfp_py_tf_state(session);
@@ -59,6 +49,27 @@ void tfp_py_tf_close(tfp_py_tf_session *session, bool cancel) {
         tfp_py_tf.TF_DeleteStatus(status);
     }
     tf_leave(session);
+}
+
+/* TensorFlow waits for ever for a server that is down, so this leaves the waiting to a run that is
+ * still in progress, or else to a thread of its own. */
+static void tf_drop_remote(tfp_py_tf_session *session) {
+    int64_t state = tfp_py_tf_state(session);
+    do {
+        if (state & TFP_PY_TF_CLOSED)
+            return;
+    } while (!tf_change_state(session, &state, state + TFP_PY_TF_CLOSED - TFP_PY_TF_USER));
+    if (state < 2 * TFP_PY_TF_USER)
+        tfp__run_detached(tf_delete_session, session->session);
+}
+
+void tfp_py_tf_drop_session(tfp_py_tf_session *session) {
+    if (!session->session || tfp_py_tf_forked || tfp_py_tf_exiting)
+        return;
+    if (tfp_py_tf_state(session) & TFP_PY_TF_REMOTE)
+        tf_drop_remote(session);
+    else
+        tfp_py_tf_close(session, true);
 }
 
 intptr_t tfp_py_tf_list_devices(tfp_py_tf_session *session, void **out) {

@@ -36,8 +36,8 @@ intptr_t tfp_py_tf_list_devices(tfp_py_tf_session *session, void **out);
 void tfp_py_tf_close(tfp_py_tf_session *session, bool cancel);
 int64_t tfp_py_tf_state(const tfp_py_tf_session *session);
 
-/* For an owner that goes without closing, when no call is in progress. `session->session` may still
- * be NULL. It never waits for a server. Call it without the GIL. */
+/* For an owner that goes. It cancels the local runs that were abandoned, and never waits for a
+ * server. `session->session` may still be NULL. Call it without the GIL. */
 void tfp_py_tf_drop_session(tfp_py_tf_session *session);
 
 /* cdef: end */

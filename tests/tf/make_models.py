@@ -190,7 +190,13 @@ def arithmetic_model():
             "squares": x * x,
             "count": tf.math.count_nonzero(x * x),
             "wide": wide * wide,
-            "ratio": 3 / x,  # for 1 / x, stock 2.19's sessions and functions round differently
+            "ratio": 3 / x,
+            # The optimizer rewrites each of these, if it knows the shape of x.
+            "inverse": 1 / x,
+            "log1p": tf.math.log(1 + x),
+            "expm1": tf.exp(x) - 1,
+            "same": (x * 1.0) ** 1.0,
+            "masked": x * 0.0,
             "largest": tf.reduce_max(x, 0),
             "scores": tf.nn.softmax(x @ module.weights),
         }
@@ -225,7 +231,15 @@ def composite_model():
         return {"sums": tf.reduce_sum(rows, 1), "dense": tf.sparse.to_dense(entries)}
 
     nested = function(tf.RaggedTensorSpec([None, None, None]))(lambda rows: {"twice": rows * 2})
-    save("composites", tf.Module(), both=both, nested=nested)
+    features = {"ids": tf.RaggedTensorSpec([None, None, 2], ragged_rank=1)}
+    features["more"] = {"scale": Spec([]), "entries": tf.SparseTensorSpec([None, 3])}
+
+    @function(features)
+    def in_dict(f):
+        dense = tf.sparse.to_dense(f["more"]["entries"])
+        return {"y": dense * f["more"]["scale"] + tf.reduce_sum(f["ids"])}
+
+    save("composites", tf.Module(), both=both, nested=nested, in_dict=in_dict)
 
 
 def slow_model():
@@ -266,6 +280,19 @@ def counter_models():
     proto = saved_model_pb2.SavedModel.FromString((text / "saved_model.pb").read_bytes())
     (text / "saved_model.pbtxt").write_text(str(proto), encoding="utf-8")
     (text / "saved_model.pb").unlink()
+
+
+def growing_models():
+    """One variable may change its shape. The other may not, and its name needs escaping."""
+    for name, size in ("growing", 2), ("wider_growing", 3):
+        module = tf.Module()
+        module.seen = tf.Variable([0.0], shape=tf.TensorShape(None))
+        module.parts = {"a/b.c": tf.Variable(tf.zeros([size]))}
+
+        def add(x, module=module):
+            return {"seen": module.seen.assign(tf.concat([module.seen, x], 0))}
+
+        save(name, module, serving_default=function(Spec([None], name="x"))(add))
 
 
 def custom_op_model():
@@ -341,6 +368,7 @@ example_model()
 composite_model()
 slow_model()
 counter_models()
+growing_models()
 custom_op_model()
 hub_module()
 tensorflow_1_model()

@@ -37,6 +37,35 @@ def test_ragged_tensors_nest_and_results_can_be_fed(models):
     assert result.values.values.tolist() == [4, 8, 12]
 
 
+def test_a_dict_argument_is_taken_whole_or_tensor_by_tensor(models):
+    in_dict = tf.load_saved_model(models / "composites").signatures["in_dict"]
+    ids, expected = tf.RaggedTensor([[1, 2]], [0, 1]), [[3, 13, 3], [3, 3, 15]]
+    assert (
+        in_dict(f={"more": {"scale": 2, "entries": ENTRIES}, "ids": ids})["y"].tolist() == expected
+    )
+    assert in_dict(f=ids, f_2=ENTRIES, f_5=2)["y"].tolist() == expected
+    assert in_dict(f=tf.RaggedTensor([], [0, 0]), f_2=ENTRIES, f_5=1)["y"].sum() == 11
+    with pytest.raises(tf.InputError, match="'f_3', 'f_4', 'f_5' are missing"):
+        in_dict(f={"ids": ids}, f_2=[[0, 0]])
+
+
+def test_a_list_for_a_ragged_input_is_explained(both):
+    with pytest.raises(tf.InputError, match=r"'rows_1' is missing.*'rows'.*tf\.RaggedTensor"):
+        both(rows=[[1, 2], [3, 4]], entries=ENTRIES)
+
+
+def test_parts_of_one_length_are_not_stacked_into_a_dense_input(model, session):
+    rows = tf.RaggedTensor([1, 2, 3, 4], [0, 1, 2, 4])
+    for call in lambda: model(x=rows), lambda: session.run("y", {"x": rows}):
+        with pytest.raises(tf.InputError, match="must be dense, not ragged"):
+            call()
+
+
+def test_fetches_in_a_named_tuple_come_back_in_one(session):
+    found = session.run(tf.RaggedTensor("y", "same"), {"x": 2})
+    assert (found.values, found.row_splits) == (4, 2)
+
+
 def test_inputs_of_tensorflow_1(models):
     signatures = tf.load_saved_model(models / "v1", "serve,train").signatures
     assert signatures["sparse"](s=ENTRIES)["y"].tolist() == [[0, 5, 0], [0, 0, 6]]

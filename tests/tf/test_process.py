@@ -230,6 +230,44 @@ def test_ctrl_c_ends_a_blocked_call(run_child, models):
     assert output == "interrupted\n" * 5
 
 
+def test_dropping_a_session_ends_a_run_that_was_interrupted(run_child):
+    script = """
+    session, queue = tf.Session(graph), new_queue()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.5)
+    try:
+        session.run([queue.dequeue(), "y"], {"x": np.ones(1000, np.float32)})
+    except KeyboardInterrupt:
+        print(tfptr.stats().live_bytes >= 4000)  # the run is waiting, with its feed
+    del session
+    signal.alarm(30)
+    while tfptr.stats().live_bytes >= 4000:
+        time.sleep(0.01)
+    """
+    assert run_child(PRELUDE + script) == "True\n"
+
+
+@pytest.mark.parametrize("before", ["", "session.run(queue.size(), timeout=60)"])
+def test_a_queue_can_be_used_as_python_exits(run_child, before):
+    """By then a stand-in thread cannot run, or cannot start, and nothing can be imported."""
+    script = f"""
+    import atexit
+
+    class Owner:
+        def __init__(self):
+            self.run, self.take, self.write = session.run, queue.dequeue(), os.write
+
+        def __del__(self):
+            self.write(1, b"%d" % self.run(self.take, timeout=30)[0])
+
+    session, queue = tf.Session(graph), new_queue()
+    {before}
+    atexit.register(session.run, queue.enqueue([7]))
+    owner = Owner()
+    """
+    assert run_child(PRELUDE + script) == "7"
+
+
 def test_exit_with_everything_still_alive(run_child, models):
     run_child(
         PRELUDE

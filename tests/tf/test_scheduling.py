@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import platform
+import threading
 import time
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import tfptr
 from tfptr import tf
 from tfptr.tf.depths import LOOPS, WAITS
+from tfptr.tf.waiting import Job
 
 POOL, HERE = 0, 1
 TINY = np.full(4, 1e-20, np.float32)
@@ -158,6 +160,27 @@ def test_runs_that_have_timed_out_do_not_pile_up(models):
                 model.signatures["serving_default"].run({"size": size}, timeout=0.002)
             assert tfptr.stats().live_bytes <= 4 * 4  # the feeds of four runs
         assert model.signatures["serving_default"].run({"size": 64}, timeout=600)["y"] > 0.9
+
+
+def test_any_overdue_run_that_ends_makes_room(session):
+    native, gates = session._native, [threading.Event() for _ in range(4)]
+    for gate in gates:
+        with pytest.raises(tf.DeadlineExceededError):
+            native.finish(Job(gate.wait), time.monotonic() + 0.05)
+    threading.Timer(0.05, gates[-1].set).start()
+    try:
+        assert session.run("y", {"x": 1}, timeout=10) == 2
+    finally:
+        for gate in gates:
+            gate.set()
+
+
+def test_a_call_explains_where_a_timeout_goes(model):
+    signature, x = model.signatures["serving_default"], np.ones((1, 4), np.float32)
+    for call in lambda: signature(x, timeout=60), lambda: signature(x=x, timeout=60):
+        with pytest.raises(tf.InputError, match=r"signature\.run\(inputs, timeout="):
+            call()
+    assert (signature.run(x, timeout=60)["y"] == signature(x)["y"]).all()
 
 
 def test_exit_waits_for_a_run_that_has_timed_out(run_child, models):

@@ -52,6 +52,18 @@ def test_graph_defs_travel_in_buffers(graph, tmp_path):
         tf.Graph(tmp_path / "absent.pb")
 
 
+def test_a_refused_operation_leaves_no_constants(graph, session):
+    names, before = [each.name for each in graph], bytes(graph.to_graph_def())
+    for _ in range(2):
+        with pytest.raises(tf.InvalidArgumentError, match="Dimensions must be equal"):
+            graph.add_operation("AddV2", [1, 2], [1, 2, 3], name="sum")
+    assert [each.name for each in graph] == names and "sum/Const" not in graph
+    assert len(bytes(graph.to_graph_def())) == len(before)  # attributes come in any order
+    graph.add_operation("AddV2", [1, 2], [3, 4], name="sum")
+    for each in session, tf.Session(tf.Graph(graph.to_graph_def())):
+        assert each.run("sum").tolist() == [4, 6]
+
+
 def test_a_path_may_start_at_home(graph, tmp_path, monkeypatch):
     (tmp_path / "graph.pb").write_bytes(bytes(graph.to_graph_def()))
     monkeypatch.setenv("HOME", str(tmp_path))

@@ -34,7 +34,8 @@ from tfptr.tf.op_libraries import load_op_library
 from tfptr.tf.queues import QueueOps
 from tfptr.tf.saved_model import SavedModel, load_saved_model
 from tfptr.tf.session import Session
-from tfptr.tf.signatures import Signature, TensorSpec
+from tfptr.tf.signatures import Signature
+from tfptr.tf.specs import TensorSpec
 
 __all__ = [
     "CancelledError",

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import signal
+import sys
 from argparse import ArgumentParser
 from typing import TYPE_CHECKING, Any
 
 from tfptr.errors import Error
 from tfptr.tf import model_files
-from tfptr.tf.signatures import definitions_in, specs_in
+from tfptr.tf.specs import definitions_in, specs_in
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 
 def _lines(graph: Any) -> Iterator[str]:
     yield f"tags: {', '.join(graph.meta_info_def.tags) or '(none)'}"
+    if not definitions_in(graph):
+        yield "  no signatures"
     for name, definition in sorted(definitions_in(graph).items()):
         method = f" ({definition.method_name})" if definition.method_name else ""
         yield f"  signature {name}{method}"
@@ -47,4 +51,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    if sys.platform != "win32":
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
     main()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfptr.tf.errors import InputError
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 SPARSE, RAGGED, OTHER = "sparse", "ragged", "composite"
 
 _MAX_RAGGED_RANK = 64
+_MAX_DEPTH = 16
 
 
 class SparseTensor(NamedTuple):
@@ -39,8 +41,17 @@ def kind_of(value: object) -> str | None:
     return SPARSE if all(hasattr(value, name) for name in SparseTensor._fields) else None
 
 
+def leaves(value: Any, depth: int = 0) -> list[Any]:
+    """The values of a dict and of the dicts in it, in the order that TensorFlow exports them."""
+    if not isinstance(value, Mapping) or depth > _MAX_DEPTH:
+        return [value]
+    if not all(isinstance(key, str) for key in value):
+        raise InputError("the keys of a dict of tensors must be strings")
+    return [leaf for key in sorted(value) for leaf in leaves(value[key], depth + 1)]
+
+
 def split(value: Any) -> list[Any]:
-    """The parts of a sparse or ragged tensor, in the order that graphs have them."""
+    """The parts of a tensor, in the order that graphs have them. A dense one has one."""
     if kind_of(value) == SPARSE:
         return [value.indices, value.values, value.dense_shape]
     splits: list[Any] = []

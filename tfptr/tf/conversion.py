@@ -13,6 +13,7 @@ from tfptr.errors import ArgumentError, Error, MismatchError, OutOfMemoryError, 
 from tfptr.framework import TensorHandle
 from tfptr.pointers import BytePointer, Pointer
 from tfptr.runtime import encode_text, wrong_type
+from tfptr.tf.composites import kind_of
 from tfptr.tf.dtypes import BY_NAME, STRING, DType, from_numpy
 from tfptr.tf.errors import InputError
 
@@ -71,6 +72,8 @@ def _uncast(value: Any, wanted: DType | None, what: str) -> NDArray[Any]:
         return value.numpy().view(numpy.uint8) if unsigned else value.numpy()
     if isinstance(value, numpy.ma.MaskedArray if hasattr(value, "mask") else ()):
         raise InputError(f"{what} is a masked array; fill it first")
+    if isinstance(value, tuple) and (kind := kind_of(value)):  # NumPy might stack its parts
+        raise InputError(f"{what} must be dense, not {kind}")
     # NumPy would pad every string to the longest, and drop trailing zero bytes.
     return numpy.asarray(value, object if isinstance(_first_item(value), (str, bytes)) else None)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ CUSTOM_OP_ADVICE = (
     "A custom op needs its library: give its path, or a package such as 'tensorflow_text', to "
     "tfptr.tf.load_op_library, or to load_saved_model as op_libraries="
 )
+_UNKNOWN_OP = re.compile(r"Op type not registered ('[^']*').*", re.DOTALL)
+_PYTHON_OP = re.compile(r"No (registered|OpKernel)[^\n]*'(Eager)?PyFunc(Stateless)?'.*", re.DOTALL)
 
 
 class Code(IntEnum):
@@ -42,7 +45,7 @@ class Code(IntEnum):
 
 
 class StatusError(Error, RuntimeError):
-    """TensorFlow reported a failure. `code` and `message` are its own."""
+    """TensorFlow reported a failure. `code`, which is a `Code`, and `message` are its own."""
 
     code = Code.UNKNOWN
     message = ""
@@ -119,8 +122,9 @@ _BY_CODE = {
 
 
 def status_error(code: Code, message: str) -> StatusError:
-    if "Op type not registered" in message and CUSTOM_OP_ADVICE not in message:
-        message = f"{message} {CUSTOM_OP_ADVICE}"
+    # TensorFlow's own words for these two are long, and their advice is not for tfptr.
+    message = _UNKNOWN_OP.sub(rf"TensorFlow has no op \1. {CUSTOM_OP_ADVICE}", message)
+    message = _PYTHON_OP.sub("tfptr cannot run a py_function, which calls Python", message)
     error = _BY_CODE.get(code, StatusError)(f"{code.name}: {message}")
     error.code, error.message = code, message
     return error

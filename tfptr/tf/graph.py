@@ -15,6 +15,7 @@ from tfptr.runtime import ffi, without_gil, wrong_type
 from tfptr.tf import ops, protos
 from tfptr.tf.conversion import as_short_list
 from tfptr.tf.depths import functions_in
+from tfptr.tf.errors import StatusError
 from tfptr.tf.library import api, as_path, c_text, checked, read_file
 from tfptr.tf.nodes import Endpoint, NativeGraph, Node
 from tfptr.tf.queues import QueueOps, queue_attributes
@@ -73,15 +74,26 @@ class Graph(Uncopyable):
 
     def _import(self, data: bytes, parsed: Any, prefix: str) -> None:
         native, name = self._native, c_text(prefix, "the prefix")
-        native.depths.add_graph_def(parsed, prefix)
-        holding(self._lock, partial(native.import_graph_def, data, name))
+
+        def add() -> None:
+            native.depths.add_graph_def(parsed, prefix)
+            native.import_graph_def(data, name)
+
+        holding(self._lock, add)
 
     def to_graph_def(self) -> TF_Buffer:
-        """The serialized GraphDef, in a buffer that TensorFlow has filled. `bytes()` reads it."""
+        """The serialized GraphDef, in a TF_Buffer. `bytes()` reads it."""
         native, buffer = self._native, TF_Buffer.newBuffer()
         out = protos.OutBuffer(buffer, "the buffer")
         checked(api().TF_GraphToGraphDef, native.pointer, out.pointer)
-        return buffer
+        if not native.leftovers:
+            return buffer
+        with buffer:
+            graph_def = protos.parse("GraphDef", bytes(buffer))
+        for index in reversed(range(len(graph_def.node))):
+            if graph_def.node[index].name in native.leftovers:
+                del graph_def.node[index]
+        return TF_Buffer.newBufferFromString(graph_def.SerializeToString())
 
     # ---- Looking things up ----
 
@@ -156,12 +168,12 @@ class Graph(Uncopyable):
         device: bytes,
         controls: list[Node],
     ) -> Node:
-        if name is not None and native.find(name):
+        if name is not None and native.has(name):
             raise ArgumentError(f"the graph already has an operation named {name!r}")
         name = self._unused_name(native, op) if name is None else name
         needed, tensors = [control.name for control in controls], []
         held: list[Any] = []  # what the structs point to
-        constants, taken = [], {name}
+        constants: dict[str, Any] = {}
         for operand in call.operands():
             if isinstance(operand.value, Endpoint):
                 needed.append(operand.value.node.name)
@@ -169,9 +181,8 @@ class Graph(Uncopyable):
                 continue
             attrs = {"value": operand.value, "dtype": operand.type}
             constant = ops.bind(ops.definition("Const"), (), attrs, lambda value: None)
-            needed.append(self._unused_name(native, "Const", taken))
-            taken.add(needed[-1])
-            constants.append(_node_fields("Const", needed[-1], b"", constant, [], [], held))
+            needed.append(self._unused_name(native, f"{name}/Const", constants))
+            constants[needed[-1]] = _node_fields("Const", needed[-1], b"", constant, [], [], held)
             tensors.append((ffi.NULL, 0))
         values = call.attrs.values() if ops.takes_functions(op) else ()
         called = [f for value in values for f in functions_in(protos.parse("AttrValue", value))]
@@ -179,12 +190,16 @@ class Graph(Uncopyable):
         node = ffi.new(
             "tfp_py_tf_node *", _node_fields(op, name, device, call, tensors, controls, held)
         )
-        return Node(native, checked(_add_node, native.pointer, node, constants))
+        try:
+            return Node(native, checked(_add_node, native.pointer, node, [*constants.values()]))
+        except StatusError:
+            native.leftovers.update(filter(native.has, constants))
+            raise
 
-    def _unused_name(self, native: NativeGraph, op: str, taken: Container[str] = ()) -> str:
-        name = op
-        while name in taken or native.find(name):
-            name = f"{op}_{next(self._numbers)}"
+    def _unused_name(self, native: NativeGraph, stem: str, taken: Container[str] = ()) -> str:
+        name = stem
+        while name in taken or native.has(name):
+            name = f"{stem}_{next(self._numbers)}"
         return name
 
     def placeholder(self, dtype: Any, shape: Any = None, name: str | None = None) -> TF_Output:

@@ -117,7 +117,8 @@ def as_path(path: object, what: str) -> str:
     """Absolute, with `~` expanded."""
     if not isinstance(path, (str, bytes, os.PathLike)):
         raise wrong_type(what, "a str or a Path", path)
-    given = os.fsdecode(path)
+    if not (given := os.fsdecode(path)):  # as from an environment variable that is not set
+        raise ModelNotFoundError(f"{what} is empty; write '.' for the current folder")
     try:
         if b"\0" not in os.fsencode(given):
             return os.path.abspath(os.path.expanduser(given))
@@ -164,6 +165,14 @@ def checked(function: Callable[..., Any], *arguments: Any) -> Any:
     result = function(*arguments, status.address)
     check(status)
     return result
+
+
+def created(free: Callable[[Any], None], create: Callable[..., Any], *arguments: Any) -> Resource:
+    """As `owned`, for a function whose last parameter is a TF_Status."""
+    status = new_status()
+    resource = owned(free, create, *arguments, status.address)
+    check(status)
+    return resource
 
 
 def failure(outcome: int, size: int) -> Exception:

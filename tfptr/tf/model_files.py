@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _FILES = ("saved_model.pb", "saved_model.pbtxt")
 _DEFAULT_TAGS = ("serve",)
+_NUMBER = re.compile("[0-9]{1,19}")
 
 
 def file_in(folder: str) -> str | None:
@@ -36,7 +38,11 @@ def file_in(folder: str) -> str | None:
 def find(path: Any, version: Any = None) -> tuple[str, int | None]:
     """The file of the model that `path` means and, if it was chosen among several, its version."""
     folder, given = as_path(path, "the path"), os.fsdecode(path)
-    if isinstance(version, str) and version.strip().isdecimal() and len(version) < 20:
+    if isinstance(version, str):
+        if not _NUMBER.fullmatch(version.strip()):
+            raise ArgumentError(
+                f"the version must be a number, not {version!r}; omit it for the newest"
+            )
         version = int(version)
     wanted = None if version is None else as_count(version, "the version")
     if os.path.basename(folder) in _FILES and os.path.isfile(folder):
@@ -48,7 +54,7 @@ def find(path: Any, version: Any = None) -> tuple[str, int | None]:
             f"{given!r} is a file, and a SavedModel is a folder with a saved_model.pb in it; "
             "read a GraphDef with Graph(path), and convert a Keras file with model.export(folder)"
         )
-    versions = {int(name): file for name, file in _models_in(folder).items() if name.isdecimal()}
+    versions = versions_in(folder)
     if (chosen := max(versions, default=None) if wanted is None else wanted) in versions:
         return versions[chosen], chosen
     if versions or file_in(folder):
@@ -58,14 +64,19 @@ def find(path: Any, version: Any = None) -> tuple[str, int | None]:
     while not os.path.isdir(nearest):
         nearest = os.path.dirname(nearest)
     models = _models_in(nearest)
-    found = listing(models or _entries(nearest), os.path.basename(folder))
+    found = listing(models or entries(nearest), os.path.basename(folder))
     raise ModelNotFoundError(
         f"there is no saved_model.pb in {given!r}; "
         f"{'the SavedModels' if models else 'the entries'} in {nearest!r} are: {found}"
     )
 
 
-def _entries(folder: str) -> list[str]:
+def versions_in(folder: str) -> dict[int, str]:
+    """By number, the file of each model in a folder of TensorFlow Serving's layout."""
+    return {int(name): file for name, file in _models_in(folder).items() if _NUMBER.fullmatch(name)}
+
+
+def entries(folder: str) -> list[str]:
     try:
         return sorted(os.listdir(folder))
     except OSError:
@@ -73,7 +84,7 @@ def _entries(folder: str) -> list[str]:
 
 
 def _models_in(folder: str) -> dict[str, str]:
-    files = {name: file_in(os.path.join(folder, name)) for name in _entries(folder)}
+    files = {name: file_in(os.path.join(folder, name)) for name in entries(folder)}
     return {name: file for name, file in files.items() if file}
 
 

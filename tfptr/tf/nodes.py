@@ -37,6 +37,9 @@ class NativeGraph(Uncopyable):
         self._owner = owned(lib.tfp_py_tf_delete_graph, api().TF_NewGraph)
         self.pointer = self._owner.address
         self.depths = Depths()
+        # The constants of operations that were refused. TensorFlow cannot remove a node, so these
+        # are hidden from every listing, look-up and GraphDef.
+        self.leftovers: set[str] = set()
 
     def import_graph_def(
         self, data: bytes, prefix: bytes = b"", checks_colocation: bool = True
@@ -51,11 +54,17 @@ class NativeGraph(Uncopyable):
     def nodes(self) -> Iterator[Node]:
         position = ffi.new("size_t *")
         while pointer := api().TF_GraphNextOperation(self.pointer, position):
-            yield Node(self, pointer)
+            node = Node(self, pointer)
+            if not (self.leftovers and node.name in self.leftovers):
+                yield node
+
+    def has(self, name: str) -> bool:
+        """Whether the name is in use, if only by a leftover."""
+        return self.find(name) is not None or name in self.leftovers
 
     def find(self, name: str) -> Node | None:
         pointer = api().TF_GraphOperationByName(self.pointer, c_text(name, "the name"))
-        return Node(self, pointer) if pointer else None
+        return Node(self, pointer) if pointer and name not in self.leftovers else None
 
     def node(self, reference: object) -> Node:
         """The node that a name, a TF_Operation or a TF_Output refers to."""

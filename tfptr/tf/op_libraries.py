@@ -9,9 +9,8 @@ from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 
-from tfptr.core import Call, Resource
 from tfptr.tf.errors import LibraryNotFoundError, StatusError
-from tfptr.tf.library import api, as_path, check, new_status
+from tfptr.tf.library import api, as_path, created
 
 # What a library imports in order to register an op, through TensorFlow's C++ or C interface.
 _REGISTERS_OPS = re.compile(rb"OpDefBuilder|OpKernelRegistrar|TF_RegisterOpDefinition")
@@ -27,10 +26,8 @@ def load_op_library(library: str | bytes | os.PathLike[Any]) -> None:
     """
     table = api()
     for path in _files_of(library):
-        status, handle = new_status(), Resource(table.TF_DeleteLibraryHandle)
-        handle.address = Call(table.TF_LoadLibrary, os.fsencode(path), status.address).result
         try:
-            check(status)
+            created(table.TF_DeleteLibraryHandle, table.TF_LoadLibrary, os.fsencode(path))
         except StatusError as error:
             raise LibraryNotFoundError(
                 f"cannot load the op library {str(path)!r}, which must have been built for this "
@@ -41,7 +38,9 @@ def load_op_library(library: str | bytes | os.PathLike[Any]) -> None:
 def _files_of(library: Any) -> list[Path]:
     path = as_path(library, "the op library")
     # A name is a package's first, as it is to `import`; "./name" is always a path.
-    places = _package_folders(library) if isinstance(library, str) else []
+    places = []
+    if isinstance(library, str):  # pip takes a name in any letter case
+        places = _package_folders(library) or _package_folders(library.lower())
     if not places and os.path.isfile(path):
         return [Path(path)]
     if not places and not os.path.isdir(path):

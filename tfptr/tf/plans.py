@@ -1,127 +1,30 @@
-"""A native session, and the runs that have been prepared on it."""
+"""A run that has been prepared on a session."""
 
 from __future__ import annotations
 
-import atexit
-from contextlib import suppress
 from functools import partial
 from math import inf
-from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary, ref
 
-from tfptr.core import Call, Resource
-from tfptr.runtime import ffi, lib, native_allocator, without_gil
+from tfptr.core import Call
+from tfptr.runtime import ffi, native_allocator
 from tfptr.tf import protos
 from tfptr.tf.calls import Port, Runner
 from tfptr.tf.conversion import Shape, as_array
 from tfptr.tf.depths import LOOPS, WAITS
-from tfptr.tf.errors import DeadlineExceededError, UnsupportedError
-from tfptr.tf.library import api, check, closed_error, new_status
+from tfptr.tf.errors import UnsupportedError
+from tfptr.tf.library import closed_error
 from tfptr.tf.options import run_options
-from tfptr.tf.waiting import Job, deadline_after, interruptibly, needs_stand_in
+from tfptr.tf.waiting import Job, needs_stand_in
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from tfptr.tf.dtypes import DType
-    from tfptr.tf.nodes import Endpoint, NativeGraph, Node
-    from tfptr.tf.options import Settings
+    from tfptr.tf.native_session import NativeSession
+    from tfptr.tf.nodes import Endpoint, Node
 
 T = TypeVar("T")
-
-# How long past a timeout, or into closing, tfptr waits for TensorFlow. It waits for ever for a
-# server that is down, whatever a run's options say. It does cancel a wait on a queue, and a caller
-# should not hear of the timeout before that.
-_REMOTE_GRACE_SECONDS = 2.0
-_QUEUE_GRACE_SECONDS = 0.25
-
-# With this many runs still going after their timeouts, a session starts no more that have one.
-_MAX_OVERDUE = 4
-
-_close = without_gil("tfp_py_tf_close")
-_drop = without_gil("tfp_py_tf_drop_session")
-
-# The sessions of the local runs that nobody waits for any more.
-_unattended: WeakKeyDictionary[Job, ref[NativeSession]] = WeakKeyDictionary()
-
-
-@atexit.register
-def _end_unattended_runs() -> None:
-    """A kernel that runs while the process destroys TensorFlow's globals would crash it."""
-    for job, reference in list(_unattended.items()):
-        if not job.is_done and (session := reference()) is not None:
-            session.close(cancel=True)
-
-
-class NativeSession:
-    """Owns a TF_Session."""
-
-    def __init__(self, graph: NativeGraph, settings: Settings) -> None:
-        state = lib.TFP_PY_TF_USER | (lib.TFP_PY_TF_REMOTE if settings.target else 0)
-        self.pointer = ffi.new("tfp_py_tf_session *", (ffi.NULL, state))
-        self.graph, self.settings = graph, settings
-        self._owner = Resource(_drop, graph)
-        self._owner.address = self.pointer
-        self._overdue: list[ref[Job]] = []
-
-    def open(self, create: Callable[..., Any], *arguments: Any) -> None:
-        """Takes the session that the C function `create(*arguments, status)` returns."""
-        status = new_status()
-        self.pointer.session = Call(create, *arguments, status.address).result
-        check(status)
-
-    def is_closed(self) -> bool:
-        return bool(lib.tfp_py_tf_state(self.pointer) & lib.TFP_PY_TF_CLOSED)
-
-    def close(self, cancel: bool) -> None:
-        if lib.tfp_py_tf_forked:
-            return
-        deadline = None
-        if self.settings.target:
-            with suppress(DeadlineExceededError):
-                work = partial(_close, self.pointer, cancel)
-                interruptibly(work, deadline_after(_REMOTE_GRACE_SECONDS))
-            deadline = monotonic() + _REMOTE_GRACE_SECONDS / 2 if cancel else None
-        else:
-            _close(self.pointer, cancel)
-        pause = 1e-4
-        while not lib.tfp_py_tf_state(self.pointer) & lib.TFP_PY_TF_DELETED:
-            if deadline is not None and monotonic() > deadline:
-                return
-            sleep(pause)
-            pause = min(2 * pause, 0.02)
-
-    def deadline(self, timeout: float | None, may_wait: bool = False) -> float:
-        """When to stop waiting for a call that has this timeout."""
-        api()
-        grace = _REMOTE_GRACE_SECONDS if self.settings.target else _QUEUE_GRACE_SECONDS * may_wait
-        return deadline_after(timeout) + grace
-
-    def finish(self, job: Job, deadline: float) -> Any:
-        """As `job.finish`, but work that nobody waits for cannot pile up."""
-        if self.settings.target:
-            return job.finish(deadline)
-        while deadline < inf and len(overdue := self._still_overdue()) >= _MAX_OVERDUE:
-            overdue[0].wait(deadline)
-        try:
-            return job.finish(deadline)
-        except BaseException as error:
-            if not job.is_done:
-                _unattended[job] = ref(self)
-                if isinstance(error, DeadlineExceededError):
-                    self._overdue.append(ref(job))
-            raise
-
-    def _still_overdue(self) -> list[Job]:
-        jobs = []
-        for each in self._overdue[:]:
-            if (job := each()) is not None and not job.is_done:
-                jobs.append(job)
-            else:
-                with suppress(ValueError):  # another thread has removed it
-                    self._overdue.remove(each)
-        return jobs
 
 
 class Feed(NamedTuple):

@@ -8,6 +8,7 @@ found, as it is by stock TensorFlow.
 from __future__ import annotations
 
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from tfptr import core
@@ -30,7 +31,7 @@ _MESSAGES = {
     "8 tensor Tensor*, 9 func Function*",
     "AttrValue": "1 list AttrList, 2 s bytes, 3 i int64, 4 f float, 5 b bool, 6 type int32, "
     "7 shape Shape, 8 tensor Tensor, 10 func Function",
-    "HandleData": "2 shape Shape",
+    "HandleData": "1 dtype int32, 2 shape Shape",
     "FullType": "2 args FullType*, 3 s string",
     "ArgDef": "1 name string, 3 type int32, 4 type_attr string, 5 number_attr string, "
     "6 type_list_attr string, 7 handle_data HandleData*, 16 is_ref bool, 17 full_type FullType",
@@ -53,9 +54,10 @@ _MESSAGES = {
     "Fields": "1 fields Field*",
     "NamedTuple": "1 name string, 2 values Field*",
     "TensorSpec": "1 name string, 2 shape Shape",
-    "StructuredValue": "13 string string, 31 shape Shape, 32 dtype int32, 33 spec TensorSpec, "
-    "34 type_spec TypeSpec, 51 list_value Values, 52 tuple_value Values, 53 dict_value Fields, "
-    "54 named_tuple_value NamedTuple",
+    "StructuredValue": "1 none bytes, 11 float double, 12 int sint64, 13 string string, "
+    "14 bool bool, 31 shape Shape, 32 dtype int32, 33 spec TensorSpec, 34 type_spec TypeSpec, "
+    "35 bounded_spec bytes, 51 list_value Values, 52 tuple_value Values, 53 dict_value Fields, "
+    "54 named_tuple_value NamedTuple, 55 tensor bytes, 56 array bytes",
     "TypeSpec": "1 type_spec_class int32, 2 type_state StructuredValue",
     "CooSparse": "1 values string, 2 indices string, 3 dense_shape string",
     "Composite": "1 type_spec TypeSpec, 2 components TensorInfo*",
@@ -100,21 +102,29 @@ _MESSAGES = {
     "SavedModel": "2 meta_graphs MetaGraphDef*",
     "CountEntry": "1 key string, 2 value int32",
     "ThreadPool": "1 num_threads int32",
+    "RewriterConfig": "19 disable_meta_optimizer bool",
+    "GraphOptions": "10 rewrite_options RewriterConfig",
     "ConfigProto": "1 device_count CountEntry*, 2 intra_op_parallelism_threads int32, "
     "5 inter_op_parallelism_threads int32, 7 allow_soft_placement bool, "
-    "9 use_per_session_threads bool, 11 operation_timeout_in_ms int64, "
+    "9 use_per_session_threads bool, 10 graph_options GraphOptions, "
+    "11 operation_timeout_in_ms int64, "
     "12 session_inter_op_thread_pool ThreadPool*",
     "RunOptions": "1 trace_level int32, 2 timeout_in_ms int64, 3 inter_op_thread_pool int32",
 }
 
 
 @cache
-def _pool() -> Any:
+def _protobuf(module: str) -> Any:
+    """Imported on need, and only once, since a destructor at exit can import nothing."""
     try:
-        from google.protobuf import descriptor_pb2, descriptor_pool
+        return import_module(f"google.protobuf.{module}")
     except ImportError as error:
         raise LibraryNotFoundError(f"tfptr.tf needs `pip install protobuf`: {error}") from None
 
+
+@cache
+def _pool() -> Any:
+    descriptor_pb2 = _protobuf("descriptor_pb2")
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="tfptr.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
@@ -129,7 +139,7 @@ def _pool() -> Any:
                 field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
             else:
                 field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
+    pool = _protobuf("descriptor_pool").DescriptorPool()
     pool.Add(file)
     return pool
 
@@ -137,19 +147,13 @@ def _pool() -> Any:
 @cache
 def message(name: str) -> Any:
     """The class of a message."""
-    descriptor = _pool().FindMessageTypeByName(name)
-    from google.protobuf.message_factory import GetMessageClass
-
-    return GetMessageClass(descriptor)
+    return _protobuf("message_factory").GetMessageClass(_pool().FindMessageTypeByName(name))
 
 
 def parse(name: str, data: bytes) -> Any:
-    kind = message(name)
-    from google.protobuf.message import DecodeError
-
     try:
-        return kind.FromString(data)
-    except DecodeError:
+        return message(name).FromString(data)
+    except _protobuf("message").DecodeError:
         raise ArgumentError(f"these {len(data)} bytes are not a binary {name}") from None
 
 

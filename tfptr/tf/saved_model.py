@@ -8,18 +8,21 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from tfptr.errors import ArgumentError
-from tfptr.runtime import wrong_type
+from tfptr.runtime import lib, wrong_type
 from tfptr.tf import model_files, protos
 from tfptr.tf.calls import Caller
-from tfptr.tf.checkpoints import Saver, as_prefix, saver_of
+from tfptr.tf.checkpoints import Saver, prefix_in, saver_of
 from tfptr.tf.conversion import as_short_list
+from tfptr.tf.errors import InputError, StatusError, listing, status_error
 from tfptr.tf.graph import Graph
 from tfptr.tf.library import closed_error
 from tfptr.tf.model_files import blaming, collection
 from tfptr.tf.op_libraries import load_op_library
+from tfptr.tf.optimizing import config_for, declare_input_shapes
 from tfptr.tf.options import Settings
 from tfptr.tf.session import Session
-from tfptr.tf.signatures import INIT_OP, Signature, Signatures, definitions_in
+from tfptr.tf.signatures import Signature, Signatures
+from tfptr.tf.specs import INIT_OP, definitions_in
 from tfptr.tf.uncopyable import Uncopyable
 from tfptr.tf.validation import check_model
 
@@ -56,26 +59,28 @@ class SavedModel(Uncopyable, Caller):
         Caller.__init__(self, *(self._default._shortcut if self._default else ()))
 
     def _call(self, positional: tuple[Any, ...], inputs: dict[str, Any]) -> dict[str, Any]:
-        return (self._default or self.signatures[_DEFAULT])._call(positional, inputs)
+        return self._signature(None)._call(positional, inputs)
+
+    def _signature(self, name: str | None) -> Signature:
+        if name is not None:
+            return self.signatures[name]
+        return self._default or self.signatures[_DEFAULT]
 
     def save_variables(self, path: AnyPath) -> None:
         """Writes the variables' present values as a checkpoint.
 
         `path` is what the names of its files start with. If it is a folder, such as the model's
-        own, they go where a SavedModel has them.
+        own, they go where a SavedModel has them; a different model's folder is refused.
         """
-        saver, prefix = self._existing_saver(), as_prefix(path)
-        with blaming(f"cannot save the variables to {prefix!r}"):
-            saver.save(self.session, prefix)
+        self._existing_saver().save(self.session, path)
 
     def restore_variables(self, path: AnyPath) -> None:
-        """Takes the variables' values from a checkpoint, which `path` names as for saving."""
-        saver, prefix = self._existing_saver(), as_prefix(path)
-        with blaming(f"cannot restore the variables from {prefix!r}"):
-            saver.restore(self.session, prefix, {})
+        """Takes the variables' values from a checkpoint, which `path` names as for saving. A folder
+        of numbered versions stands for its newest."""
+        self._existing_saver().restore(self.session, path)
 
     def _existing_saver(self) -> Saver:
-        if self.session.closed:
+        if self.session.closed or lib.tfp_py_tf_forked:
             raise closed_error()
         if self._saver is None:
             raise ArgumentError(f"the model in {self.path!r} has no variables")
@@ -123,28 +128,46 @@ def load_saved_model(
     """
     threads = inter_op_threads, intra_op_threads
     settings = Settings(target, *threads, cpu_devices, timeout, config, allocator, for_model=True)
-    file, version = model_files.find(path, version)
+    file, found = model_files.find(path, version)
     tags, examples = model_files.as_tags(tags), _examples(warmup)
     if isinstance(op_libraries, (str, bytes, os.PathLike)):
         op_libraries = [op_libraries]
     for library in as_short_list(op_libraries, "op_libraries"):
         load_op_library(library)
 
+    # The session comes first, so that its settings size the pools; reading a text file runs an op.
     session = object.__new__(Session)._open(Graph(), settings)
-    meta_graph = model_files.graph_with(tags, model_files.read_graphs(file), file)
-    model = _load(session, meta_graph, file, version)
-    for name, inputs in examples:
-        signature = model._default if name is None else None
-        (signature or model.signatures[name or _DEFAULT]).run(inputs, timeout=inf)
+    try:
+        meta_graph = model_files.graph_with(tags, model_files.read_graphs(file), file)
+        model = _load(session, meta_graph, file, found)
+    except StatusError as error:
+        advice = _about_older_versions(file, found) if version is None else ""
+        raise status_error(error.code, error.message + advice) from None
+    for number, (name, inputs) in enumerate(examples):
+        try:
+            model._signature(name).run(inputs, timeout=inf)
+        except InputError as error:
+            raise InputError(f"warmup[{number}]: {error}") from None
     return model
+
+
+def _about_older_versions(file: str, newest: int | None) -> str:
+    """A copy that is still under way looks like damage. Old weights must not serve unnoticed."""
+    if newest is None:
+        return ""
+    older = model_files.versions_in(os.path.dirname(os.path.dirname(file))).keys() - {newest}
+    return f" (an older version is there: version={max(older)} loads it)" if older else ""
+
+
+def _is_pair(example: Any) -> bool:
+    return isinstance(example, (tuple, list)) and len(example) == 2 and isinstance(example[0], str)
 
 
 def _examples(warmup: Any) -> list[tuple[str | None, Any]]:
     examples: list[tuple[str | None, Any]] = []
-    is_one = isinstance(warmup, Mapping)
+    is_one = isinstance(warmup, Mapping) or _is_pair(warmup)
     for each in [warmup] if is_one else as_short_list(() if warmup is None else warmup, "warmup"):
-        is_pair = isinstance(each, (tuple, list)) and len(each) == 2 and isinstance(each[0], str)
-        name, inputs = each if is_pair else (None, each)
+        name, inputs = each if _is_pair(each) else (None, each)
         if not isinstance(inputs, Mapping):
             wanted = "a dict of inputs, or a signature's name and such a dict"
             raise wrong_type("an example to warm up with", wanted, each)
@@ -155,18 +178,23 @@ def _examples(warmup: Any) -> list[tuple[str | None, Any]]:
 def _load(session: Session, meta_graph: Any, file: str, version: int | None) -> SavedModel:
     folder, graph = os.path.dirname(file), session.graph
     with blaming(f"cannot load {file!r}"):
-        data = meta_graph.graph_def
-        graph_def = protos.parse("GraphDef", data)
+        graph_def = protos.parse("GraphDef", meta_graph.graph_def)
         check_model(meta_graph, graph_def)
-        graph._import(data, graph_def, "")
+        declare_input_shapes(meta_graph, graph_def)
+        if config := config_for(meta_graph, graph_def):
+            settings = session._native.settings
+            settings.config = config + settings.config  # of two values, the user's comes last
+            session._open(graph, settings)
+        graph._import(graph_def.SerializeToString(), graph_def, "")
         definitions = definitions_in(meta_graph)
-        signatures = [Signature(session._native, *each) for each in definitions.items()]
+        signatures = [Signature(session, *each) for each in definitions.items()]
         saver, assets = saver_of(meta_graph, graph_def, graph), _assets(meta_graph, folder)
     if saver is not None:
-        prefix = os.path.join(folder, "variables", "variables")
+        prefix = prefix_in(folder)
         with blaming(f"cannot restore the variables of {file!r} from {prefix!r}"):
-            saver.restore(session, prefix, assets)
-    with blaming(f"cannot initialize the tables and assets of {file!r}"):
+            saver.load(session, prefix, assets)
+    files = f" from {listing(map(os.fsdecode, assets.values()))}" if assets else ""
+    with blaming(f"cannot initialize the tables of {file!r}{files}"):
         # Most models have only a NoOp, and running even that optimizes the whole graph.
         nodes = map(graph._native.node, _initializers(meta_graph))
         depths = graph._native.depths.nodes

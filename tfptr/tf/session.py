@@ -20,9 +20,10 @@ from tfptr.framework import (
 from tfptr.runtime import as_flag, ffi, lib, without_gil, wrong_type
 from tfptr.tf.graph import Graph
 from tfptr.tf.library import api, checked, failure, text
+from tfptr.tf.native_session import NativeSession
 from tfptr.tf.nodes import OutputOf
 from tfptr.tf.options import Settings, run_options
-from tfptr.tf.plans import Feed, NativeSession, Plan
+from tfptr.tf.plans import Feed, Plan
 from tfptr.tf.uncopyable import Uncopyable
 from tfptr.tf.waiting import interruptibly
 
@@ -45,9 +46,9 @@ class Session(Uncopyable):
     """Runs a graph. Any number of threads may run one session at once.
 
     target             "grpc://host:port" for a TensorFlow server; by default, this process
-    inter_op_threads   the threads that run ops side by side: 0 is TensorFlow's shared pool, and -1
-                       the calling thread wherever that is safe. By default each run goes to
-                       whichever of those two has been quicker.
+    inter_op_threads   the threads that run ops side by side: 0 is TensorFlow's shared pool, -1 the
+                       calling thread wherever that is safe, and more a pool for this session. By
+                       default each run goes to whichever of the first two has been quicker.
     intra_op_threads   the threads that one op may use. All sessions share them, so only the
                        process's first can choose; another number raises.
     cpu_devices        how many CPU devices there are
@@ -78,9 +79,8 @@ class Session(Uncopyable):
         self._open(graph, settings)
 
     def _open(self, graph: Graph, settings: Settings) -> Self:
-        native, options = NativeSession(graph._native, settings), settings.native()
-        native.open(api().TF_NewSession, native.graph.pointer, options.address)
-        self._native, self.graph = native, graph
+        self._native, self.graph = NativeSession(graph._native, settings), graph
+        self._owner = self._native.open()
         self._plans: dict[tuple[Any, ...], tuple[Plan, list[bool] | None]] = {}
         return self
 
@@ -244,5 +244,5 @@ def _arrange(nest: Any, arrays: Iterator[Any]) -> Any:
         return {key: _arrange(each, arrays) for key, each in nest.items()}
     if isinstance(nest, (list, tuple)):
         items = [_arrange(each, arrays) for each in nest]
-        return items if isinstance(nest, list) else tuple(items)
+        return items if isinstance(nest, list) else getattr(nest, "_make", tuple)(items)
     return next(arrays)

@@ -1,19 +1,18 @@
-"""A SavedModel's signatures: what each takes and gives, and calling one."""
+"""Calls a SavedModel's signatures."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import islice
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from tfptr.runtime import wrong_type
-from tfptr.tf import composites, protos
+from tfptr.tf import composites
 from tfptr.tf.calls import Caller
 from tfptr.tf.composites import OTHER, RAGGED, SPARSE
-from tfptr.tf.conversion import Shape, as_array, shape_text
-from tfptr.tf.dtypes import BY_CODE
+from tfptr.tf.conversion import as_array
 from tfptr.tf.eager import execute
 from tfptr.tf.errors import (
     InputError,
@@ -22,92 +21,35 @@ from tfptr.tf.errors import (
     UnsupportedError,
     listing,
 )
-from tfptr.tf.plans import Feed, NativeSession, Plan
+from tfptr.tf.plans import Feed, Plan
+from tfptr.tf.specs import specs_in
 from tfptr.tf.uncopyable import Uncopyable
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Container, Iterable, Iterator
 
     from tfptr.framework import TF_Buffer
     from tfptr.tf.nodes import Endpoint, Node
+    from tfptr.tf.session import Session
 
-INIT_OP = "__saved_model_init_op"
-
-_NOT_CALLABLE = (INIT_OP, "__saved_model_train_op")
-_KINDS = {1: SPARSE, 3: RAGGED}  # by the class of a TypeSpecProto
-
-
-class TensorSpec:
-    """An input or output of a signature.
-
-    name          what the signature calls it
-    kind          "dense", "sparse", "ragged", or "composite" for any other that has parts
-    shape         a tuple with None for each unknown dimension; None if the rank is unknown
-    tensor_name   what the graph calls a dense one
-    components    for any other, the graph's tensors that make it up
-    """
-
-    def __init__(self, name: str, info: Any) -> None:
-        self.name, self.kind = name, "dense"
-        self.tensor_name: str = info.name
-        self.components: tuple[str, ...] = _components(info)
-        self.shape: Shape = None
-        self._type = BY_CODE[info.dtype]
-        if info.HasField("tensor_shape"):
-            self.shape = protos.shape_of(info.tensor_shape)
-        if info.HasField("coo_sparse"):
-            self.kind = SPARSE
-        elif self.components:
-            spec = info.composite_tensor.type_spec
-            state = spec.type_state.tuple_value.values
-            self.kind = _KINDS.get(spec.type_spec_class, OTHER) if len(state) > 1 else OTHER
-            if self.kind == SPARSE and len(self.components) != 3:
-                self.kind = OTHER
-            if self.kind != OTHER:
-                self.shape, self._type = protos.shape_of(state[0].shape), BY_CODE[state[1].dtype]
-
-    @property
-    def dtype(self) -> Any:
-        """NumPy's dtype, which is `object` for strings; TensorFlow's name where NumPy has none."""
-        return self._type.public
-
-    def __str__(self) -> str:
-        if self.kind == OTHER:
-            return f"{self.name}: {OTHER}"
-        kind = f"{self.kind} " if self.components else ""
-        return f"{self.name}: {kind}{self._type.name}{shape_text(self.shape)}"
-
-    def __repr__(self) -> str:
-        return f"<TensorSpec {self}>"
+_HOW_TO_EXPORT = "Give `signatures=` to tensorflow.saved_model.save, or use Keras's export"
+_RUN_OPTIONS = {"timeout", "options", "metadata", "allocator"}
 
 
-def _components(info: Any) -> tuple[str, ...]:
-    if info.HasField("coo_sparse"):
-        return info.coo_sparse.indices, info.coo_sparse.values, info.coo_sparse.dense_shape
-    parts = info.composite_tensor.components
-    return tuple(name for part in parts for name in _components(part) or [part.name])
-
-
-def specs_in(entries: Any) -> Mapping[str, TensorSpec]:
-    ordered = sorted(entries, key=lambda entry: entry.key)
-    return MappingProxyType({entry.key: TensorSpec(entry.key, entry.value) for entry in ordered})
-
-
-def definitions_in(meta_graph: Any) -> dict[str, Any]:
-    """The SignatureDefs that can be called, by name."""
-    entries = meta_graph.signature_def
-    return {entry.key: entry.value for entry in entries if entry.key not in _NOT_CALLABLE}
+def _stem(name: str) -> str:
+    """The name without a number at its end: x, for x_2."""
+    return re.sub("_[0-9]{1,9}$", "", name)
 
 
 class Signature(Uncopyable, Caller):
     """One function of a model. Call it with its inputs by name, as one dict, or with its only input
     alone; it returns a dict of NumPy arrays. `inputs` and `outputs` map names to TensorSpecs."""
 
-    def __init__(self, session: NativeSession, name: str, definition: Any) -> None:
+    def __init__(self, session: Session, name: str, definition: Any) -> None:
         self.name, self._session = name, session
         self.inputs, self.outputs = specs_in(definition.inputs), specs_in(definition.outputs)
         self._stored_defaults = {entry.key: entry.value for entry in definition.defaults}
-        graph = session.graph
+        graph = session._native.graph
         self._fed = {
             name: [graph.endpoint(each) for each in spec.components or [spec.tensor_name]]
             for name, spec in self.inputs.items()
@@ -145,7 +87,7 @@ class Signature(Uncopyable, Caller):
                 else:
                     feeds.append(Feed(each, spec.shape, what))
         fetches = [each for parts in self._fetched.values() for each in parts]
-        return Plan(self._session, feeds, fetches, self._targets)
+        return Plan(self._session._native, feeds, fetches, self._targets)
 
     @cached_property
     def _defaults(self) -> dict[str, Any]:
@@ -160,16 +102,14 @@ class Signature(Uncopyable, Caller):
 
     def run(
         self,
-        inputs: Mapping[str, Any] = MappingProxyType({}),
+        inputs: Any = MappingProxyType({}),
         *,
         timeout: float | None = None,
         options: Any = None,
         metadata: TF_Buffer | None = None,
         allocator: object = None,
     ) -> dict[str, Any]:
-        """A call with its inputs in a dict, and the options of `Session.run`."""
-        if not isinstance(inputs, Mapping):
-            raise wrong_type("the inputs", "a dict", inputs)
+        """A call with the options of `Session.run`. `inputs` is a dict, or the only input alone."""
         plan, values = self._plan, self._values((inputs,), {})
         return plan.run(values, self._arrange, timeout, options, metadata, allocator)
 
@@ -187,29 +127,41 @@ class Signature(Uncopyable, Caller):
         names = self.inputs.keys()
         if len(positional) == 1 and isinstance(positional[0], Mapping):
             if twice := inputs.keys() & positional[0].keys():
-                raise InputError(f"got {listing(twice)} twice; the signature is {self}")
+                raise self._mistake(f"got {listing(twice)} twice")
             inputs = {**positional[0], **inputs}
         elif len(positional) == 1 and not inputs and self._takes_alone(positional[0]):
             inputs = {min(names): positional[0]}
         elif positional:
-            raise InputError(f"give the inputs by name; the signature is {self}")
+            raise self._mistake("give the inputs by name", inputs, names)
         if unknown := inputs.keys() - names:
-            raise InputError(
-                f"there is no input {listing(map(str, unknown))}; the signature is {self}"
-            )
+            raise self._mistake(f"there is no input {listing(map(str, unknown))}", unknown, ())
         given: dict[str, list[Any]] = {}
         for name, value in inputs.items():
             if self.inputs[name].components:
                 given[name] = self._parts(name, value)
-            elif composites.kind_of(value):
-                given |= self._spread(name, value, inputs)
+            elif isinstance(value, Mapping) or composites.kind_of(value):
+                given |= self._spread(name, value, inputs.keys() | given.keys())
             else:
                 given[name] = [value]
         if missing := names - given.keys():
             if missing := missing - self._defaults.keys():
-                message = f"the input {listing(missing)} is missing; the signature is {self}"
-                raise InputError(message)
+                subject = "the input {} is" if len(missing) == 1 else "the inputs {} are"
+                raise self._mistake(f"{subject.format(listing(missing))} missing", (), missing)
         return [each for name in names for each in given.get(name) or [self._defaults[name]]]
+
+    def _mistake(
+        self, what: str, given: Iterable[Any] = (), wanted: Iterable[str] = ()
+    ) -> InputError:
+        """With advice, if the names that were given or are wanted point to a likely cause."""
+        advice = ""
+        if _RUN_OPTIONS & {*given} - self.inputs.keys():
+            advice = ". Options such as a timeout go to `signature.run(inputs, timeout=...)`"
+        elif wholes := {_stem(name) for name in wanted if _stem(name) != name} & self.inputs.keys():
+            advice = (
+                f". The numbered inputs after {listing(wholes)} may be the parts of one: if so, "
+                "give it whole, as a tf.RaggedTensor, a tf.SparseTensor or a dict"
+            )
+        return InputError(f"{what}; the signature is {self}{advice}")
 
     def _takes_alone(self, value: object) -> bool:
         count = len(composites.split(value)) if composites.kind_of(value) else 1
@@ -223,22 +175,29 @@ class Signature(Uncopyable, Caller):
             parts = composites.split(value) if composites.kind_of(value) == kind else []
         if len(parts) != len(endpoints):
             wanted = {SPARSE: "a SparseTensor", RAGGED: "a RaggedTensor"}.get(kind, "a tuple")
-            raise InputError(
-                f"the input {name!r} must be {wanted} of {len(endpoints)} arrays in all; "
-                f"the signature is {self}"
+            raise self._mistake(
+                f"the input {name!r} must be {wanted} of {len(endpoints)} arrays in all"
             )
         return self._converted(name, kind, parts, endpoints)
 
-    def _spread(self, name: str, value: Any, inputs: Mapping[str, Any]) -> dict[str, list[Any]]:
-        """TensorFlow 2 exports a sparse or ragged input `x` as its parts: x, x_1, x_2 and so on."""
-        kind, parts = composites.kind_of(value), composites.split(value)
-        names = [name, *(f"{name}_{index}" for index in range(1, len(parts)))]
-        if any(each in inputs or each not in self.inputs for each in names[1:]):
-            raise InputError(
-                f"the input {name!r} is {kind}, so its parts must be the inputs {listing(names)}, "
-                f"given only once; the signature is {self}"
+    def _spread(self, name: str, value: Any, taken: Container[str]) -> dict[str, list[Any]]:
+        """TensorFlow 2 exports an argument `x` of several parts as the inputs x, x_1, x_2 and so
+        on. A tensor in the midst of those, such as x_2, goes on with x_3."""
+        leaves = composites.leaves(value)
+        groups = [composites.split(leaf) for leaf in leaves]
+        stem, first = name, 0
+        if f"{name}_1" not in self.inputs and _stem(name) != name:
+            stem, first = _stem(name), int(name.rpartition("_")[2])
+        names = [name, *(f"{stem}_{first + i}" for i in range(1, sum(map(len, groups))))]
+        if not leaves or any(each in taken or each not in self.inputs for each in names[1:]):
+            raise self._mistake(
+                f"the input {name!r} is {composites.kind_of(value) or 'a dict'}, so its parts must "
+                f"be the inputs {listing(names)}, given only once"
             )
-        arrays = self._converted(name, kind, parts, [self._fed[each][0] for each in names])
+        arrays: list[Any] = []
+        for leaf, parts in zip(leaves, groups, strict=True):
+            endpoints = [self._fed[each][0] for each in names[len(arrays) :][: len(parts)]]
+            arrays += self._converted(name, composites.kind_of(leaf), parts, endpoints)
         return {each: [array] for each, array in zip(names, arrays, strict=True)}
 
     def _converted(
@@ -247,8 +206,9 @@ class Signature(Uncopyable, Caller):
         what = f"the input {name!r} of the signature {self.name!r}"
         pairs = zip(parts, endpoints, strict=True)
         arrays = [as_array(part, each.type, f"a part of {what}")[0] for part, each in pairs]
-        if kind == SPARSE and arrays[0].shape == (0,):  # an empty list has no second dimension
-            arrays[0] = arrays[0].reshape(0, arrays[2].size)
+        if kind in (SPARSE, RAGGED) and arrays[0].shape == (0,):  # a list with no more dimensions
+            rest = (arrays[2].size,) if kind == SPARSE else (endpoints[0].shape or ())[1:]
+            arrays[0] = arrays[0].reshape(0, *(size or 0 for size in rest))
         composites.check(kind, arrays, what)
         return arrays
 
@@ -270,7 +230,7 @@ class Signatures(Mapping[str, Signature]):
         try:
             return self._by_name[name]
         except (KeyError, TypeError):
-            known = listing(self, str(name))
+            known = listing(self, str(name)) if self else f"none. {_HOW_TO_EXPORT}"
             raise UnknownNameError(f"the model has no signature {name!r}; it has {known}") from None
 
     def __iter__(self) -> Iterator[str]:

@@ -12,10 +12,23 @@ from typing import Any
 from tfptr.errors import ArgumentError
 from tfptr.tf import ops, protos
 from tfptr.tf.depths import functions_in, in_order
+from tfptr.tf.dtypes import BY_CODE
 from tfptr.tf.model_files import blaming
 from tfptr.tf.nodes import NativeGraph
 
-_PART_OF_DEVICE = re.compile(r"|job:[^:]*|\w+:(\d+|\*)|(?i:[cgt]pu)|device:\w+(:(\d+|\*))?")
+_PART_OF_DEVICE = re.compile(
+    r"|job:[^:]*|(replica|task):(\d+|\*)|((?i:[cgte]pu|custom)|device:\w+)(:(\d+|\*))?"
+)
+
+# Stock TensorFlow refuses a function's attribute that it does not know. Each release adds some, so
+# this refuses only a name that is one character away from one of these.
+_FUNCTION_ATTRS = """
+    _construction_context _disable_acd _disable_call_shape_inference _implements _input_shapes
+    _noinline _original_func_name _tf_data_function _XlaMustCompile api_implements
+    api_preferred_device backward_function_name forward_function_name go_backwards time_major
+""".split()
+
+_ARGUMENT_NOTES = {"args", "varargs", "varkw", "defaults", "kwonlyargs", "kwonlydefaults"}
 
 
 def check_model(meta_graph: Any, graph_def: Any) -> None:
@@ -25,6 +38,7 @@ def check_model(meta_graph: Any, graph_def: Any) -> None:
     for name, function in functions.items():
         with blaming(f"in the function {name!r}"):
             callees[name] = _callees(function.node_def, functions)
+            _check_attribute_names(function)
             _check_body(function, functions, graph_def.versions)
     _callees(graph_def.node, functions)
     checked: set[str] = set()
@@ -67,7 +81,12 @@ def _check_objects(objects: Any, functions: dict[str, Any]) -> None:
     """The Python objects that were saved. tfptr needs none, but damage seldom comes alone."""
     concrete = {entry.key: entry.value for entry in objects.concrete_functions}
     references = [number for each in concrete.values() for number in each.bound_inputs]
+    for each in concrete.values():
+        _check_values([each.inputs, each.outputs])
     for node in objects.nodes:
+        for each in node.function, node.bare_function:
+            if each.HasField("function_spec"):
+                _check_values([each.function_spec.fullargspec, each.function_spec.input_signature])
         references += (child.node_id for child in node.children)
         names = [node.bare_function.name] if node.HasField("bare_function") else []
         for name in (*names, *node.function.concrete_functions):
@@ -77,12 +96,38 @@ def _check_objects(objects: Any, functions: dict[str, Any]) -> None:
         raise ArgumentError("a saved object refers to one that does not exist")
 
 
+def _check_values(values: list[Any]) -> None:
+    """These are StructuredValues that describe a function's arguments."""
+    while values:
+        value = values.pop()
+        if not value.ListFields():
+            raise ArgumentError("a saved function's signature holds a value of no known kind")
+        entries = value.named_tuple_value.values
+        if value.HasField("named_tuple_value"):
+            name, keys = value.named_tuple_value.name, {entry.key for entry in entries}
+            is_whole = name != "FullArgSpec" or keys >= _ARGUMENT_NOTES
+            if not (is_whole and all(map(str.isidentifier, (name, *keys)))):
+                raise ArgumentError(
+                    f"the saved tuple {name!r} cannot have the fields {sorted(keys)}"
+                )
+        values += (*value.list_value.values, *value.tuple_value.values)
+        values += (entry.value for entry in (*entries, *value.dict_value.fields))
+
+
+def _check_attribute_names(function: Any) -> None:
+    for name in (attr.key for attr in function.attr):
+        for known in _FUNCTION_ATTRS:
+            if len(name) == len(known) and sum(map(str.__ne__, name, known)) == 1:
+                raise ArgumentError(f"its attribute {known!r} is misspelt as {name!r}")
+
+
 def _check_body(function: Any, functions: dict[str, Any], versions: bytes) -> None:
     signature = function.signature
     if signature.attr:
         return  # it is generic, and has types only where it is called
-    counts = [len(attr.value.list.shape) for attr in function.attr if attr.key == "_input_shapes"]
-    if any(count not in (0, len(signature.input_arg)) for count in counts):
+    own = {attr.key: attr.value for attr in function.attr}
+    shapes = own["_input_shapes"].list.shape if "_input_shapes" in own else ()
+    if len(shapes) not in (0, len(signature.input_arg)):
         raise ArgumentError("it does not have one shape for each input")
     for device in {node.device for node in function.node_def}:
         if not all(map(_PART_OF_DEVICE.fullmatch, device.split("/"))):
@@ -92,6 +137,9 @@ def _check_body(function: Any, functions: dict[str, Any], versions: bytes) -> No
     tensors: dict[str, str] = {}  # by a function's name for each, a graph's
     for node in graph.node:
         tensors.update(_outputs(node, _definition(node.op, functions)))
+        for attr in node.attr:  # the import would skip this one, where it checks a sound one
+            if attr.key == "_output_shapes" and len(attr.value.list.ListFields()) > 1:
+                raise ArgumentError(f"the shapes of {node.name!r} are mixed with other values")
     for op in {node.op for node in graph.node} & functions.keys():
         graph.library.function.add(signature=functions[op].signature)
     tensors.update({argument.name: argument.name for argument in signature.input_arg})
@@ -105,8 +153,7 @@ def _check_body(function: Any, functions: dict[str, Any], versions: bytes) -> No
         node.input[:] = [each if each[:1] == "^" else tensor(each) for each in node.input]
     attrs = {entry.key: entry.value.attr for entry in function.arg_attr}
     for index, argument in enumerate(signature.input_arg):
-        node = graph.node.add(name=argument.name, op="Placeholder")
-        node.attr.add(key="dtype", value={"type": argument.type})
+        node = _add_argument(graph, argument, shapes[index] if shapes else None)
         node.attr.extend(attr for attr in attrs.get(index, ()) if attr.key == "_output_shapes")
     returned = {entry.key: entry.value for entry in function.ret}
     controls = [f"^{entry.value}" for entry in function.control_ret]
@@ -118,6 +165,21 @@ def _check_body(function: Any, functions: dict[str, Any], versions: bytes) -> No
         node = graph.node.add(name=f"tfptr.result{index}", op="Identity", input=[result])
         node.attr.add(key="T", value={"type": argument.type})
     NativeGraph().import_graph_def(graph.SerializeToString(), checks_colocation=False)
+
+
+def _add_argument(graph: Any, argument: Any, shape: Any) -> Any:
+    """A node that stands for an argument, with all that is known of its type and shape."""
+    op, dtype = "Placeholder", argument.type
+    if BY_CODE[dtype].name == "resource" and len(argument.handle_data) == 1:
+        [held] = argument.handle_data
+        op, dtype, shape = "VarHandleOp", held.dtype, held.shape
+    elif not BY_CODE[dtype].has_array:
+        shape = None
+    node = graph.node.add(name=argument.name, op=op)
+    node.attr.add(key="dtype", value={"type": dtype})
+    if shape is not None:
+        node.attr.add(key="shape", value={"shape": shape})
+    return node
 
 
 def _outputs(node: Any, op: Any) -> dict[str, str]:

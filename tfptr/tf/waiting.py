@@ -13,7 +13,7 @@ from _thread import allocate_lock, start_new_thread
 from contextlib import suppress
 from math import inf
 from queue import SimpleQueue
-from time import monotonic
+from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfptr.core import Call, Resource
@@ -51,11 +51,11 @@ class Job:
         self._errors: list[BaseException] = []
 
     def start(self) -> None:
-        try:
-            self._stand_in = _idle.pop()
-        except IndexError:
-            self._stand_in = _StandIn()
-        self._stand_in.inbox.put(self)
+        self._stand_in = stand_in = _free_stand_in()
+        if stand_in is None:
+            self.run()
+        else:
+            stand_in.inbox.put(self)
 
     def run(self) -> None:
         """Nothing here still holds the work's arguments when the caller wakes."""
@@ -75,9 +75,7 @@ class Job:
 
     def wait(self, deadline: float) -> None:
         while not self.is_done:
-            if (left := deadline - monotonic()) <= 0:
-                raise status_error(Code.DEADLINE_EXCEEDED, "no answer came in time")
-            if self._running.acquire(timeout=min(_SIGNAL_CHECK_SECONDS, left)):
+            if self._running.acquire(timeout=min(_SIGNAL_CHECK_SECONDS, _time_left(deadline))):
                 self._running.release()
 
     def finish(self, deadline: float) -> Any:
@@ -103,6 +101,17 @@ class _StandIn(Resource):
         start_new_thread(_serve, (self.inbox,))  # an interrupt can break Thread.start
 
 
+def _free_stand_in() -> _StandIn | None:
+    """None as Python exits: it then stops other threads, and from 3.12 on refuses new ones."""
+    if sys.is_finalizing():
+        return None
+    with suppress(IndexError):
+        return _idle.pop()
+    with suppress(RuntimeError):
+        return _StandIn()
+    return None
+
+
 def _serve(inbox: SimpleQueue[Any]) -> None:
     while (job := inbox.get()) != _STOP:
         job.run()
@@ -123,6 +132,20 @@ def holding(lock: threading.RLock, work: Callable[[], T]) -> T:
 
 def deadline_after(seconds: float | None) -> float:
     return inf if seconds is None else monotonic() + seconds
+
+
+def _time_left(deadline: float) -> float:
+    if (left := deadline - monotonic()) <= 0:
+        raise status_error(Code.DEADLINE_EXCEEDED, "no answer came in time")
+    return left
+
+
+def poll(condition: Callable[[], bool], deadline: float) -> None:
+    """Waits for a condition that nothing announces."""
+    pause = 1e-4
+    while not condition():
+        sleep(min(pause, _time_left(deadline)))
+        pause = min(2 * pause, 0.005)
 
 
 def needs_stand_in(deadline: float) -> bool:
