@@ -198,7 +198,8 @@ TEST(a_death_closes_the_queue_after_what_was_accepted) {
 
 /* Overwrites each word of a record in turn, and the head, before the queue has read them. */
 TEST(damaged_records_are_refused_or_read_within_their_bounds) {
-    uint64_t spoilers[] = {0, 1, 48, 4096, UINT64_C(1) << 40, INT64_MAX, UINT64_MAX};
+    uint64_t spoilers[] = {0,         1, 48, 4096, UINT64_C(1) << 40, INT64_MAX, UINT64_C(1) << 63,
+                           UINT64_MAX};
     size_t refusals = 0;
     for (size_t trial = 0; trial < 16 * COUNT_OF(spoilers); trial++) {
         open_queue(-1);
@@ -220,6 +221,7 @@ TEST(damaged_records_are_refused_or_read_within_their_bounds) {
         tfp__unlock(&((tfp__inlet *)inlet)->lock.mutex);
         const char *failure = tfp_py_inlet_failure(inlet);
         CHECK(!failure || (strstr(failure, "not an element") && tfp_queue_is_closed(queue)));
+        CHECK(failure || trial % 16 != 1 || spoiler != UINT64_C(1) << 63); /* a negative arrival */
         CHECK(tfp_queue_size(queue) <= (failure && trial % 16 != 15 ? 1 : 2));
         refusals += !!failure;
         tfp_py_producer_free(target);

@@ -24,7 +24,6 @@ HIDDEN = {
     ),
     "tests/batching/test_producer_kills.py": "fork",
     "tests/process/test_shared.py::test_a_child_waits_for_what": "fork",
-    "tests/process/test_shared.py::test_a_pool_frees_the_pages": "fork",
     "tests/batching/test_queue_interrupts.py": "setitimer",
     "tests/core/test_interrupts.py::test_every_public_call": "qsort_r",
     "tests/core/test_field_reports.py::test_import_starts_no_thread": "/proc",

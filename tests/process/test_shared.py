@@ -28,6 +28,13 @@ def leaves_nothing():
     soon(sharing.nothing_is_shared)
 
 
+@pytest.fixture
+def on_memfd():
+    with BytePointer.shared(1):
+        if not descriptors("memfd:tfptr"):
+            pytest.skip("only Linux can tell who still has a pool")
+
+
 def sent(value):
     return pickle.loads(ForkingPickler.dumps(value))
 
@@ -261,7 +268,7 @@ def test_a_killed_holder_leaves_nothing():
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_the_last_holder_of_a_pool_frees_the_pages_of_a_killed_one(method):
+def test_the_last_holder_of_a_pool_frees_the_pages_of_a_killed_one(method, on_memfd):
     context = multiprocessing.get_context(method)
     kept, spare = BytePointer.shared(9000).fill(7), BytePointer.shared(1)
     many, (ours, theirs) = [BytePointer.shared(50_000).fill(1) for _ in range(200)], context.Pipe()
@@ -280,7 +287,7 @@ def test_the_last_holder_of_a_pool_frees_the_pages_of_a_killed_one(method):
     assert shared_bytes() < before - 40_000
 
 
-def test_a_pool_frees_the_pages_of_a_killed_maker():
+def test_a_pool_frees_the_pages_of_a_killed_maker(on_memfd):
     def maker():
         many = [BytePointer.shared(50_000).fill(1) for _ in range(200)]
         theirs.send(many[:2])
