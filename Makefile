@@ -13,7 +13,7 @@ COMPILED := $(wildcard csrc/*.[ch] csrc/*/*.[ch] tfptr/core/*.h tfptr/core/*.py 
     $(addprefix tfptr/tf/,c_types.h c_types.pxd tensors.py calls.py)
 SOURCE_FOLDERS := csrc tfptr tests examples benchmarks
 # What a copy of the tree needs to build and to run the Python tests.
-COPIED := LICENSE MANIFEST.in README.md build_ffi.py pyproject.toml csrc docs examples tests tfptr
+COPIED := LICENSE MANIFEST.in README.md build_ffi.py pyproject.toml benchmarks csrc docs examples stubs tests tfptr
 
 .PHONY: docs demo test test-all test-asan test-install test-numpy test-platforms cross-compile wheels \
     coverage fuzz soak bench chart lint format clean
@@ -112,7 +112,8 @@ lint: $(VENV)/.dev
 	$(CC) $(C_WARNINGS) -Wno-pedantic -Wno-unused-function -O2 -xc -c -o build/lint.o tfptr/core/c_api.h -Icsrc \
 	    -isystem "$$($(PY) -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
-format: $(VENV)/.dev
+format: $(VENV)/.dev $(VENV)/.built
+	$(PY) stubs/write_native.py
 	$(PY) -m ruff check --fix .
 	$(PY) -m ruff format .
 	find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cc' | xargs $(VENV)/bin/clang-format -i

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from build_ffi import COMPILED
+from stubs import write_native
 
 ROOT = Path(__file__).resolve().parent.parent
 FILES = sorted(str(each.relative_to(ROOT)) for each in ROOT.glob("tfptr/**/*.py"))
@@ -75,6 +76,10 @@ def jumps_out_of_sections(node, would_leave=False):
     loop_body = node.body if isinstance(node, ast.For | ast.While) else []
     for child in ast.iter_child_nodes(node):
         yield from jumps_out_of_sections(child, would_leave and child not in loop_body)
+
+
+def test_the_runtime_s_type_stub_is_current():
+    assert write_native.STUB.read_text(encoding="utf-8") == write_native.stub(), "run `make format`"
 
 
 def test_packages_use_only_what_others_export():

@@ -38,7 +38,7 @@ assert_type(floats.position(0).limit(4).capacity(4), FloatPointer)
 assert_type(floats.getPointer(1), FloatPointer)
 assert_type(floats.getPointer(IntPointer).get(), int)
 assert_type(floats.numpy((2, 2)), NDArray[np.float32])
-assert_type(floats.numpy(dtype=np.uint8, strides=(1,)), NDArray[np.uint8])
+assert_type(floats.numpy(4, np.uint8, strides=(1,)), NDArray[np.uint8])
 assert_type(floats.numpy(dtype="u1"), NDArray[Any])
 assert_type(Pointer.of(np.uint32)(1).numpy(), NDArray[np.uint32])
 assert_type(FloatPointer.uninitialized(1), FloatPointer)
@@ -77,7 +77,7 @@ class Database(tfptr.Handle, ctype="void *"): ...
 
 output = TF_Output()
 output.index = 1
-with Database() as database:
+with Database(Pointer.adopt(4096)) as database:
     assert_type(database.borrow(FloatPointer, None, 0), FloatPointer)
     assert_type(database.keep(floats), FloatPointer)
     assert_type(database.keep([]), tfptr.UserData)
