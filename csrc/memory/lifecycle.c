@@ -79,7 +79,8 @@ static void each_runtime_mutex(void (*apply)(tfp__mutex *mutex)) {
 static void before_fork(void) {
     tfp__start(); /* a child that found the start unfinished would install these handlers again */
     tfp__worker_pause();
-    /* With the thread gone, nothing would empty the cache in either process. */
+    /* With the thread gone, nothing would empty the caches in either process. */
+    tfp__cells_reclaim(false);
     tfp__heaps_trim();
     tfp__lock(&tfp__departures_mutex);
     tfp__lock(&object_locks_mutex);
