@@ -88,3 +88,18 @@ def test_methods_return_or_raise_a_tfptr_error(name, state):
 @pytest.mark.parametrize("kind", [PaddingFIFOQueue, PartialTensorShape, Device, TrackingAllocator])
 def test_constructors_return_or_raise_a_tfptr_error(kind):
     assert call_carelessly(kind, careless_values())
+
+
+def test_a_masked_array_is_refused_rather_than_unmasked():
+    masked = np.ma.masked_equal(np.arange(3, dtype=np.int32), 1)
+    queue = PaddingFIFOQueue([np.int32], shapes=[[None]])
+    with tfptr.Batcher(lambda x: x) as batcher:
+        assert batcher(x=masked.data).tolist() == [0, 1, 2]
+        for call in (
+            lambda: queue.enqueue(masked),
+            lambda: queue.enqueue_many(masked[None]),
+            lambda: batcher(x=masked),
+        ):
+            with pytest.raises(tfptr.ArgumentError, match="masked array"):
+                call()
+    assert queue.size() == 0

@@ -33,6 +33,15 @@ def _kind_of(dtype: Any) -> str:
     return "f" if "float" in dtype.name else str(dtype.kind)
 
 
+def is_masked(value: object) -> bool:
+    """Converting such an array would drop its mask, and show the values that it hides."""
+    if not hasattr(value, "mask"):  # numpy.ma is slow to import
+        return False
+    from numpy.ma import MaskedArray
+
+    return isinstance(value, MaskedArray)
+
+
 def cast_numbers(array: Array, dtype: Any, value: object, what: str) -> Array:
     """`array`, which NumPy made of `value`, as an array of `dtype`."""
     import numpy as np

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfptr.batching.conversion import cast_numbers
+from tfptr.batching.conversion import cast_numbers, is_masked
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error
 from tfptr.framework import compatible, describe
 from tfptr.runtime import wrong_type
@@ -42,6 +42,8 @@ class Model:
     def array_for(self, name: str, value: Any, padding: Any) -> Array:
         """A copy, of the type that the function takes."""
         what = f"the input {name!r}"
+        if is_masked(value):
+            raise ArgumentError(f"{what} is a masked array; fill it first")
         try:
             array = as_exact_array(value)
         except Error:

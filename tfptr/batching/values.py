@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfptr.batching.conversion import cast_numbers
+from tfptr.batching.conversion import cast_numbers, is_masked
 from tfptr.batching.transfer import Reader
 from tfptr.core import Memory, Resource, new_view, obtain
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError, RangeError
@@ -33,6 +33,8 @@ class Component(Reader):
         self.item_size = dtype.itemsize if stored is None else 0
 
     def convert(self, value: Any, kept: list[object]) -> Array:
+        if is_masked(value):
+            raise ArgumentError(f"{self.name} is a masked array; fill it first")
         try:
             return self._convert(value, kept)
         except Error as error:
