@@ -77,7 +77,7 @@ soak: $(VENV)/.created
 	$(PY) -m tests.c.soak $(DURATION)
 
 test-numpy: $(VENV)/.dev $(VENV)/.built
-	$(PY) tests/runtime/numpy_suite.py
+	$(PY) -m tests.runtime.numpy_suite
 
 # These three need Debian on x86-64. They install their tools, through pip, apt and micromamba.
 test-platforms: $(VENV)/.dev
