@@ -280,10 +280,12 @@ bool tfp__cells_reclaim(bool only_idle) {
     tfp__lock(&tfp__departures_mutex);
     for (tfp__thread *thread = NULL; (thread = tfp__registry_next(thread));) {
         bool is_idle = only_idle && cache_has_aged(thread);
-        if (only_idle && !is_idle)
+        if (only_idle && !is_idle) {
             any_left = true;
-        else if (thread != tfp__current && cache_is_in_use(thread))
-            any_claimed = (thread->detours |= TFP__CLAIMED);
+        } else if (thread != tfp__current && cache_is_in_use(thread)) {
+            thread->detours |= TFP__CLAIMED;
+            any_claimed = true;
+        }
     }
     /* After the barrier, a thread is either seen to be in its cache, or will see the claim. */
     bool is_safe = any_claimed && tfp__barrier_all_threads();

@@ -81,7 +81,7 @@ void starve_begin(long allowed) {
 }
 
 bool starve_end(tfp_status status, const char *file, int line) {
-    tfp__heaps_refuse = NULL;
+    tfp__heaps_refuse = (bool (*)(void))NULL;
     if (tfp__current)
         tfp__current->detours &= (uint8_t)~TFP__CLAIMED;
     if (!status)

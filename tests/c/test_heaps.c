@@ -127,7 +127,8 @@ static void *work_then_rest(void *index) {
 TEST(the_caches_of_idle_threads_are_shown_and_taken_back) {
     for (int by_itself = 0; by_itself < 2; by_itself++) {
         pthread_t threads[THREADS];
-        resting = finish = 0;
+        resting = 0;
+        finish = false;
         tfp_set_background(false);
         for (size_t i = 0; i < THREADS; i++)
             threads[i] = thread_start(work_then_rest, (void *)i);
@@ -155,7 +156,8 @@ static void *work_until_finished(void *index) {
 }
 
 TEST(a_cache_may_be_taken_while_its_thread_works) {
-    resting = finish = 0;
+    resting = 0;
+    finish = false;
     pthread_t threads[] = {thread_start(work_until_finished, NULL),
                            thread_start(work_until_finished, &finish)};
     for (int trims = 0; trims < 500 || resting < 100; trims++)
