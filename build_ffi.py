@@ -29,8 +29,8 @@ NATIVE = "tfptr._native"
 # this order.
 CORE_FILES = """interrupts memory share table holders links layout views numpy_api arrays state
     pointer access allocation adoption heap numbers pointers blocks scope arena vector vector_loop
-    capsules families handle user_data conversion watches callbacks calls library inbox cycles
-    exit""".split()
+    capsules families handle user_data conversion watches callbacks arguments calls fields
+    library inbox cycles exit""".split()
 COMPILED = {
     "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
     "tfptr.framework.buffer_data": ["tfptr/framework/buffer_data.py"],

@@ -25,6 +25,7 @@ class Lib:
     TFP_OUT_OF_RANGE: int
     TFP_OVERFLOW: int
     TFP_PHYSICAL_LIMIT: int
+    TFP_PY_BANK_SIZE: int
     TFP_PY_CONSUMER_DIED: int
     TFP_PY_INHERITED: int
     TFP_PY_IN_TRANSIT: int
@@ -36,7 +37,6 @@ class Lib:
     TFP_PY_PRODUCER_CLOSED: int
     TFP_PY_QUEUE_CLOSED: int
     TFP_PY_QUEUE_GONE: int
-    TFP_PY_REGISTER_WORDS: int
     TFP_PY_SYSTEM_ERROR: int
     TFP_PY_TF_ARRAY: int
     TFP_PY_TF_CLOSED: int
@@ -128,6 +128,7 @@ class Lib:
     def tfp_py_envelope_new(self, _0: int, /) -> CData: ...
     def tfp_py_gate_close(self, _0: int, /) -> None: ...
     def tfp_py_gate_open(self, _0: int, _1: int, /) -> int: ...
+    def tfp_py_has_two_banks(self, /) -> bool: ...
     def tfp_py_inbox_has_messages(self, /) -> bool: ...
     def tfp_py_inbox_open(self, _0: CData, /) -> None: ...
     def tfp_py_inbox_take(self, /) -> CData: ...

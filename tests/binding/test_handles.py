@@ -6,13 +6,22 @@ import random
 import threading
 import weakref
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 import tfptr
 from tests.interrupting import Countdown
-from tests.support import collector_off, ctypes_libc, ffi, libc, unraisable
+from tests.support import (
+    FREE_THREADED,
+    SANITIZED,
+    collector_off,
+    ctypes_libc,
+    ffi,
+    libc,
+    unraisable,
+)
 from tfptr import (
     ArgumentError,
     ArgumentTypeError,
@@ -295,6 +304,40 @@ def test_a_del_in_garbage_can_invalidate_and_close(s):
     assert (seen, s.history()) == ([False], "S")
 
 
+@pytest.mark.skipif(FREE_THREADED, reason="the collector hides the children there")
+@pytest.mark.parametrize("holder_first", [False, True])
+def test_close_in_a_del_in_garbage_means_now(s, holder_first):
+    class Holder:
+        def __del__(self):
+            seen.append((self.shop.close(), s.history(), bool(self.order)))
+
+    seen, holder = [], Holder() if holder_first else None
+    shop = s.shop()
+    order = s.order(shop, 1)
+    holder = holder or Holder()
+    holder.ring, holder.shop, holder.order = holder, shop, order
+    del holder, shop, order
+    gc.collect()
+    assert seen == [(7, "1S", False)]
+
+
+@pytest.mark.skipif(not find_spec("greenlet"), reason="greenlet is not installed")
+@pytest.mark.skipif(SANITIZED, reason="greenlet copies stacks, with the sanitizer's red zones")
+def test_greenlets_that_are_parked_in_destructors_delay_no_other(run_python, monkeypatch):
+    monkeypatch.setenv("PYTHON_GIL", "1")  # or greenlet turns it on, with a warning
+    script = """
+        import greenlet, tfptr
+        main = greenlet.getcurrent()
+        class Slow(tfptr.Handle, ctype="void *", free=lambda _: main.switch()): ...
+        class Quick(tfptr.Handle, ctype="void *", free=lambda _: "freed"): ...
+        parked = [greenlet.greenlet(Slow(tfptr.Pointer.adopt(8)).close) for _ in range(100)]
+        for each in parked:
+            each.switch()
+        print(Quick(tfptr.Pointer.adopt(8)).close(), {each.switch(7) for each in parked})
+    """
+    assert run_python(script).split() == ["freed", "{7}"]
+
+
 def test_an_interrupt_in_a_check_does_not_free_twice(s):
     def check(result, name):
         return result
@@ -508,6 +551,39 @@ def test_a_handle_whose_method_is_its_callback_is_collected(s):
     del shop
     gc.collect()
     assert (log, s.history()) == (["closing"], "S")
+
+
+def test_what_a_family_keeps_of_itself_does_not_stop_its_closing(s):
+    shop = s.shop()
+    first, second = s.order(shop, 1), s.order(shop, 2)
+    name = first.keep(name_of(s, shop))
+    first.keep(name), first.keep(shop), first.keep(second)
+    view = name.numpy()
+    with pytest.raises(BufferError):
+        shop.close()
+    del view
+    for end in shop.invalidate, second.close:  # which would leave the first with freed memory
+        with pytest.raises(BufferError):
+            end()
+    assert (shop.close(), s.history()) == (7, "12S")
+
+
+def test_what_a_stranger_or_a_disowned_child_keeps_stops_the_closing(s):
+    shop, stranger = s.shop(), s.shop()
+    stranger.keep(name_of(s, shop))
+    with pytest.raises(BufferError):
+        shop.close()
+    stranger.close()
+
+    class Plain(Handle, ctype="void *"): ...
+
+    parent = Plain(ffi.cast("void *", 8))
+    child = Plain(ffi.cast("void *", 16), parent=parent)
+    child.keep(parent)
+    child.disown()
+    with pytest.raises(BufferError):
+        parent.close()
+    assert shop.close() == 7
 
 
 def test_keeping_what_would_never_be_freed_is_refused(s):

@@ -279,6 +279,8 @@ def test_free_is_refused_for_memory_that_has_an_owner():
     for owned in BytePointer(8), BytePointer.adopt(libc.malloc(8), 8, libc.free), bytearray(8):
         with pytest.raises(ArgumentError):
             c.free(owned)
+    with pytest.raises(ArgumentError):
+        c.free(b"Python's own")
     assert c.free(c.malloc(8)) is None and c.free(None) is None
 
 

@@ -103,6 +103,14 @@ def test_elements_pin_their_devices():
         assert ledger.settled
 
 
+def test_a_loop_sees_an_element_that_is_put_ahead_of_it():
+    vector = DeviceVector(devices("abc"))
+    loop = iter(vector)
+    assert next(loop).name() == "a"
+    vector[2] = Device("z", "CPU")
+    assert names(loop) == "bz"
+
+
 def test_iterators():
     vector = DeviceVector(devices("ac"))
     at = vector.begin()

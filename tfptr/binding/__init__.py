@@ -1,6 +1,6 @@
 """Pointer classes for a C library's types: structs, functions, handles and vectors."""
 
-from tfptr.binding.fields import Access, Field
+from tfptr.binding.fields import Field
 from tfptr.binding.functions import FunctionPointer
 from tfptr.binding.handles import Handle
 from tfptr.binding.library import Library
@@ -10,7 +10,6 @@ from tfptr.binding.vectors import PairVector, PointerVector, copy_of_pairs
 from tfptr.core import payload_of
 
 __all__ = [
-    "Access",
     "Field",
     "FunctionPointer",
     "Handle",

@@ -12,7 +12,7 @@ from tfptr.pointers import Pointer, PointerPointer, number_classes
 from tfptr.runtime import ffi, wrong_type
 
 VOID_POINTER = ffi.typeof("void *")
-WIDE_CHARACTERS = ("wchar_t", "char16_t", "char32_t")
+CHARACTERS = ("char", "wchar_t", "char16_t", "char32_t")
 
 _NAMED = {
     **{"float": "float32", "double": "float64", "_Bool": "bool", "char": "int8"},
@@ -70,6 +70,13 @@ def number_layout_for(ctype: Any) -> Layout | None:
     """None for anything but an integer, enum, float, double, complex number or bool."""
     name = _number_name(ctype)
     return None if name is None else _LAYOUTS[name]
+
+
+def plain_number_layout(ctype: Any) -> Layout | None:
+    """Likewise, but only if cffi gives the number as an int or a float."""
+    layout = number_layout_for(ctype)
+    is_plain = layout and ctype.cname not in CHARACTERS and "complex" not in layout.name
+    return layout if is_plain else None
 
 
 def pointer_class_for(item: Any) -> type[Pointer]:

@@ -9,12 +9,13 @@ from _cffi_backend import new_array_type, new_pointer_type
 
 from tfptr import core
 from tfptr.binding.c_types import (
+    CHARACTERS,
     VOID_POINTER,
-    WIDE_CHARACTERS,
     element_of,
     is_opaque,
     is_record,
     number_layout_for,
+    plain_number_layout,
     pointer_class_for,
     signatures_agree,
 )
@@ -48,10 +49,10 @@ class ValueConversion(core.Conversion):
 
     def __init__(self, ctype: Any) -> None:
         self.ctype, self.layout, self.is_record = ctype, number_layout_for(ctype), is_record(ctype)
-        self.is_character = ctype.cname in ("char", *WIDE_CHARACTERS)
+        self.is_character = ctype.cname in CHARACTERS
         self.pointer_type = new_pointer_type(ctype)
-        if self.layout and not self.is_character and "complex" not in self.layout.name:
-            self.number, self.is_integer = self.layout, "float" not in self.layout.name
+        if (number := plain_number_layout(ctype)) is not None:
+            self.number = number
 
     def _to_value(self, value: Any) -> Any:
         if value is None or isinstance(value, Pointer):
@@ -77,7 +78,7 @@ class PointerConversion(core.Conversion):
         self.takes_bytes = self.takes_text or item.kind == "void"
         if layout is not None:
             self.items = layout
-            if self.takes_text or item.cname in WIDE_CHARACTERS:
+            if self.takes_text or item.cname in CHARACTERS:
                 self.encoding = {1: b"utf-8", 2: b"utf-16-le", 4: b"utf-32-le"}[layout.size]
         if layout is not None or item.kind == "void":
             self.array_class = pointer_class_for(item)

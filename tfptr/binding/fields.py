@@ -6,8 +6,8 @@ import os
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from tfptr import core
-from tfptr.binding.c_types import WIDE_CHARACTERS, number_layout_for
-from tfptr.core import Layout, layout_of
+from tfptr.binding.c_types import CHARACTERS, number_layout_for
+from tfptr.core import Access, layout_of
 from tfptr.errors import ArgumentTypeError, BoundsError, NullPointerError, RangeError
 from tfptr.pointers import Pointer
 from tfptr.runtime import MISSING, as_integer, as_list, ffi, is_iterable, wrong_type
@@ -36,45 +36,6 @@ class Field(Protocol[Value, Owner]):
     def __set__(self, instance: object, value: object, /) -> None: ...
 
 
-class Access:
-    """How to read and write a value of one C type, at an offset from a pointer's position."""
-
-    def read(self, pointer: Any, offset: int) -> Any:
-        raise NotImplementedError
-
-    def write(self, pointer: Any, offset: int, value: Any) -> None:
-        raise NotImplementedError
-
-    def accessor(self, offset: int) -> Callable[..., Any]:
-        read, write = self.read, self.write
-
-        def access(self: Any, value: Any = MISSING, /) -> Any:
-            if value is MISSING:
-                return read(self, offset)
-            write(self, offset, value)
-            return self
-
-        return access
-
-    def setter(self, offset: int, accessor: Any) -> Callable[..., Any]:
-        """For `p.x = value`. `accessor` may be the class's own."""
-        return accessor  # type: ignore[no-any-return]
-
-
-class NumberAccess(Access):
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-
-    def read(self, pointer: Any, offset: int) -> Any:
-        return core.get_number(pointer, self.layout, offset)
-
-    def write(self, pointer: Any, offset: int, value: Any) -> None:
-        core.put_number(pointer, self.layout, offset, value)
-
-    def accessor(self, offset: int) -> Callable[..., Any]:
-        return core.field_accessor(self.layout, offset)
-
-
 class CffiAccess(Access):
     """Bit fields and long doubles, which cffi knows how to convert."""
 
@@ -86,10 +47,10 @@ class CffiAccess(Access):
             self.struct_pointer, core.view(pointer, 0, layout_of(pointer).size, writes)
         )
 
-    def read(self, pointer: Any, offset: int) -> Any:
+    def _read(self, pointer: Any, offset: int) -> Any:
         return getattr(self._struct(pointer, False), self.name)
 
-    def write(self, pointer: Any, offset: int, value: Any) -> None:
+    def _write(self, pointer: Any, offset: int, value: Any) -> None:
         struct = self._struct(pointer, True)
         if self.layout is not None:
             self.layout.pack([value])
@@ -101,32 +62,16 @@ class CffiAccess(Access):
             raise ArgumentTypeError(f"{self.name}: {error}") from None
 
 
-class PointerAccess(Access):
-    """`kind` is called on first use, so that a struct can point to one declared later."""
-
-    def __init__(self, kind: Callable[[], type[Pointer]], conversion: core.Conversion) -> None:
-        self.kind, self.conversion = kind, conversion
-
-    def read(self, pointer: Any, offset: int) -> Any:
-        return core.load_field(self.kind(), pointer, offset)
-
-    def write(self, pointer: Any, offset: int, value: Any) -> None:
-        core.store(pointer, offset, core.checked_target(self.conversion, value), Pointer)
-
-    def accessor(self, offset: int) -> Callable[..., Any]:
-        return core.pointer_accessor(self.kind, self.conversion, offset)
-
-
 class ChosenPointerAccess(Access):
     """For a field that takes only pointers of the class that it is read as."""
 
     def __init__(self, cls: type[Pointer]) -> None:
         self.cls = cls
 
-    def read(self, pointer: Any, offset: int) -> Any:
+    def _read(self, pointer: Any, offset: int) -> Any:
         return core.load(self.cls, pointer, offset)
 
-    def write(self, pointer: Any, offset: int, value: Any) -> None:
+    def _write(self, pointer: Any, offset: int, value: Any) -> None:
         core.store(pointer, offset, value, self.cls)
 
 
@@ -134,13 +79,10 @@ class StructAccess(Access):
     """Reading gives a reference into the outer struct, and writing copies."""
 
     def __init__(self, kind: Callable[[], type[Pointer]]) -> None:
+        super().__init__(kind=kind)
         self.kind = kind
 
-    def read(self, pointer: Any, offset: int) -> Any:
-        kind = self.kind()
-        return core.part_of(kind, pointer, offset, layout_of(kind).size, 0)
-
-    def write(self, pointer: Any, offset: int, value: Any) -> None:
+    def _write(self, pointer: Any, offset: int, value: Any) -> None:
         kind = self.kind()
         if value is None:
             raise NullPointerError(f"cannot copy a {kind.__name__} from None")
@@ -156,13 +98,13 @@ class ArrayAccess(Access):
     def __init__(self, element: Access, ctype: Any, kind: Callable[[], type[Pointer]]) -> None:
         self.element, self.kind = element, kind
         self.size, self.count = ffi.sizeof(ctype.item), ctype.length or None
-        self.is_text = ctype.item.cname in ("char", *WIDE_CHARACTERS)
+        self.is_text = ctype.item.cname in CHARACTERS
 
-    def read(self, pointer: Any, offset: int) -> Any:
+    def _read(self, pointer: Any, offset: int) -> Any:
         size = -1 if self.count is None else self.size * self.count
         return core.bounded_part(self.kind(), pointer, offset, size, self.is_text)
 
-    def write(self, pointer: Any, offset: int, value: Any) -> None:
+    def _write(self, pointer: Any, offset: int, value: Any) -> None:
         """As in a C initialiser, the elements that are left over become zero."""
         member = self.read(pointer, offset)
         room, is_text = core.room(member), isinstance(value, (str, os.PathLike))
@@ -184,11 +126,8 @@ class ArrayAccess(Access):
                 self.element.write(staged, index * self.size, each)
         core.copy(member, 0, staged, staged.capacity())
 
-    def setter(self, offset: int, accessor: Any) -> Callable[..., Any]:
-        return lambda pointer, value: self.write(pointer, offset, value)
-
     def accessor(self, offset: int) -> Callable[..., Any]:
-        def access(pointer: Any, index: Any = MISSING, value: Any = MISSING, /) -> Any:
+        def access(pointer: Any, index: Any, value: Any) -> Any:
             if index is MISSING:
                 return self.read(pointer, offset)
             if (
@@ -206,4 +145,4 @@ class ArrayAccess(Access):
             self.element.write(pointer, offset + position * self.size, value)
             return pointer
 
-        return access
+        return self.element.array_accessor(offset, self.size, self.count or 0, access)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from typing import Any
 
 from tfptr import core
-from tfptr.binding.c_types import VOID_POINTER
+from tfptr.binding.c_types import VOID_POINTER, is_opaque, plain_number_layout
 from tfptr.binding.conversions import (
     PointerConversion,
     Rules,
@@ -60,11 +61,47 @@ def call_signature(ctype: Any, rules: Rules) -> tuple[Any, ...]:
         for index, each in enumerate(ctype.args)
     )
     result = conversion_from_c(ctype.result)
-    takes_words = (
-        all(each.is_pointer or each.is_integer for each in parameters)
-        and (result.is_pointer or result.is_integer or ctype.result.kind == "void")
-        and len(parameters) <= lib.TFP_PY_MAX_WORDS
-        and all(ffi.sizeof(each) == WORD_SIZE for each in ctype.args[lib.TFP_PY_REGISTER_WORDS :])
-        and not ctype.ellipsis
-    )
-    return parameters, _extra_conversion if ctype.ellipsis else None, result, takes_words
+    floats = -1 if ctype.ellipsis else _floats_in(ctype)
+    return parameters, _extra_conversion if ctype.ellipsis else None, result, floats
+
+
+def _floats_in(function: Any) -> int:
+    """As csrc/binding/calls.h has them; -1 if the function needs more than that can do."""
+    banks, result = [_bank_of(each) for each in function.args], _result_bank(function.result)
+    words = [each for each, bank in zip(function.args, banks, strict=True) if bank == "words"]
+    # Apple's processors pack the arguments that go on the stack.
+    stacked = words[lib.TFP_PY_BANK_SIZE :] if sys.platform == "darwin" else []
+    if (
+        None in (*banks, result)
+        or len(banks) > lib.TFP_PY_MAX_WORDS
+        or banks.count("floats") > lib.TFP_PY_BANK_SIZE
+        or any(ffi.sizeof(each) != WORD_SIZE for each in stacked)
+    ):
+        return -1
+    floats = sum(1 << index for index, bank in enumerate(banks) if bank == "floats")
+    return floats | (result == "floats") << lib.TFP_PY_MAX_WORDS
+
+
+def _bank_of(ctype: Any) -> str | None:
+    """The registers that take a number or a pointer."""
+    if ctype.cname in ("float", "double"):
+        return "floats" if lib.tfp_py_has_two_banks() else None
+    is_word = ctype.kind in ("pointer", "function") or plain_number_layout(ctype) is not None
+    return "words" if is_word else None
+
+
+def _result_bank(ctype: Any) -> str | None:
+    """Conventions agree on a struct of integers and pointers, or of doubles, in two words."""
+    if ctype.kind != "struct":
+        return "words" if ctype.kind == "void" else _bank_of(ctype)
+    if not lib.tfp_py_has_two_banks() or is_opaque(ctype) or ffi.sizeof(ctype) > 2 * WORD_SIZE:
+        return None
+    banks, end = set(), 0
+    for _, field in ctype.fields:
+        bank = None if field.bitsize >= 0 or field.type.cname == "float" else _bank_of(field.type)
+        # A gap could hold a member that the declaration leaves out.
+        if bank is None or field.offset != end or end % ffi.sizeof(field.type):
+            return None
+        banks.add(bank)
+        end += ffi.sizeof(field.type)
+    return banks.pop() if len(banks) == 1 and end == ffi.sizeof(ctype) else None

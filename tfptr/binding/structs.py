@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-class Struct(ArrayPointer, layout=BASE_LAYOUT):
+class Struct(core.Record, ArrayPointer, layout=BASE_LAYOUT):
     """A pointer to C structs, with JavaCPP's accessors. Declare one from your own cffi type:
 
         class Point(tfptr.Struct, ctype=ffi.typeof("struct point")): ...
@@ -53,14 +53,13 @@ class Struct(ArrayPointer, layout=BASE_LAYOUT):
     __slots__ = ()
 
     _ctype: ClassVar[Any] = None
-    _accesses: ClassVar[dict[str, tuple[int, access.Access]]] = {}
-    _setters: ClassVar[dict[str, Callable[..., Any]]] = {}
+    _accesses: ClassVar[dict[str, tuple[int, core.Access]]] = {}
 
     def __init_subclass__(
         cls,
         ctype: object = None,
         ffi: Any = None,
-        fields: Mapping[str, type[Pointer] | access.Access] | None = None,
+        fields: Mapping[str, type[Pointer] | core.Access] | None = None,
         defaults: bytes | None = None,
         **options: Any,
     ) -> None:
@@ -73,21 +72,25 @@ class Struct(ArrayPointer, layout=BASE_LAYOUT):
         members, chosen = dict(struct.fields), dict(fields or {})
         if unknown := chosen.keys() - members.keys():
             raise ArgumentError(f"{struct.cname} has no field {unknown.pop()!r}, only {[*members]}")
-        core.declare_class(cls, _struct_layout(struct, defaults))
-        cls._accesses, cls._setters = {}, {}
+        layout = _struct_layout(struct, defaults)
+        core.declare_class(cls, layout)
+        cls._accesses, layout.setters = {}, {}
         classes.declare(struct, cls)
-        classes.declare(layout_of(cls).pointer_type, cls)
+        classes.declare(layout.pointer_type, cls)
         for index, (name, member) in enumerate(members.items()):
             how = _access_for(cls, index, chosen.get(name))
-            cls._accesses[name] = (member.offset, how)
+            setter = cls._accesses[name] = (member.offset, how)
             method = f"{name}_" if hasattr(Struct, name) else name
             if method not in vars(cls):
                 accessor = how.accessor(member.offset)
                 accessor.__name__, accessor.__qualname__ = method, f"{cls.__qualname__}.{method}"
                 accessor.__doc__ = f"Gets or sets `{runtime_ffi.getctype(member.type, name)}`."
                 setattr(cls, method, accessor)
-            if callable(own := vars(cls)[method]):
-                cls._setters[name] = cls._setters[method] = how.setter(member.offset, own)
+            elif not callable(vars(cls)[method]):
+                continue
+            elif member.type.kind != "array":
+                setter = vars(cls)[method]
+            layout.setters[name] = layout.setters[method] = setter
 
     def _construct(self, source: Any, more: tuple[Any, ...], allocator: Any) -> None:
         name = core.concrete_class(type(self)).__name__
@@ -109,14 +112,10 @@ class Struct(ArrayPointer, layout=BASE_LAYOUT):
     def _allocate(self, count: object, allocator: object) -> None:
         core.allocate(self, count, allocator)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        """`s.x = value` writes the field. A name that is nearly a field's is taken for a slip."""
-        if (setter := self._setters.get(name)) is None:
-            if not name.startswith("_") and not hasattr(self, name):
-                _check_spelling(name, tuple(self._setters))
-            super().__setattr__(name, value)
-        else:
-            setter(self, value)
+    def _check_attribute(self, name: str) -> None:
+        """A name that is nearly a field's is taken for a slip."""
+        if not name.startswith("_") and not hasattr(self, name):
+            _check_spelling(name, tuple(layout_of(self).setters or ()))
 
     def defer(self, destructor: Callable[[Self], object], /) -> Self:
         """Has a function called once with this struct, just before its memory is freed.
@@ -219,11 +218,11 @@ def staged_pairs(cls: type[Pair], pairs: Sequence[Sequence[object]]) -> Pair:
     return staged.position(0)
 
 
-def _access_for(owner: type[Struct], index: int, chosen: Any) -> access.Access:
+def _access_for(owner: type[Struct], index: int, chosen: Any) -> core.Access:
     members = owner._ctype.fields
     name, member = members[index]
     ctype = member.type
-    if isinstance(chosen, access.Access):
+    if isinstance(chosen, core.Access):
         return chosen
     if member.bitsize >= 0 or (ctype.kind == "primitive" and number_layout_for(ctype) is None):
         return access.CffiAccess(layout_of(owner).pointer_type, name, ctype)
@@ -244,17 +243,17 @@ def _class_of(ctype: Any, chosen: type[Pointer] | None) -> Callable[[], type[Poi
     return cache(lambda: fixed or find())
 
 
-def _value_access(ctype: Any, chosen: type[Pointer] | None, takes_objects: bool) -> access.Access:
+def _value_access(ctype: Any, chosen: type[Pointer] | None, takes_objects: bool) -> core.Access:
     if (layout := number_layout_for(ctype)) is not None:
-        return access.NumberAccess(layout)
+        return core.Access(layout)
     if ctype.kind == "pointer" and chosen is not None:
         return access.ChosenPointerAccess(chosen)
     if ctype.kind == "pointer":
         conversion = PointerConversion(ctype, "field", takes_objects)
-        return access.PointerAccess(_class_of(ctype, None), conversion)
+        return core.Access(None, _class_of(ctype, None), conversion)
     if ctype.kind == "function":
-        return access.PointerAccess(
-            _class_of(ctype, chosen), FunctionConversion(ctype, "field", chosen)
+        return core.Access(
+            None, _class_of(ctype, chosen), FunctionConversion(ctype, "field", chosen)
         )
     if is_record(ctype):
         return access.StructAccess(_class_of(ctype, chosen))

@@ -68,7 +68,7 @@ class VectorIterator(Pointer, Generic[E], layout=byte_layout(WORD_SIZE)):
         """The element here."""
         storage, generation, index = self._place()
         element: type[E] = payload_of(self, Cursor).vector._element
-        return storage.pointers(element, range(index, index + 1), generation)[0]
+        return storage.pointer(element, index, generation)
 
     def increment(self) -> Self:
         """Moves to the next element."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import chain
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
@@ -17,7 +16,6 @@ from tfptr.runtime import (
     MISSING,
     as_count,
     as_index,
-    as_integer,
     as_list,
     as_slice,
     is_integer,
@@ -90,8 +88,7 @@ class PointerVector(Vector, Generic[E]):
         """Element `index`, or a list of them all. Null is None."""
         if index is MISSING:
             return self._storage().pointers(self._element)
-        position = as_integer(index, "the index")
-        return self._storage().pointers(self._element, range(position, position + 1))[0]
+        return self._storage().pointer(self._element, index)
 
     def put(self, first: Any, /, *more: Any) -> Self:
         """`put(i, element)` sets one element. `put(element)`, `put(list)`, `put(a, b)` and
@@ -160,21 +157,13 @@ class PointerVector(Vector, Generic[E]):
         storage = self._storage()
         if isinstance(key, slice):
             return storage.pointers(self._element, as_slice(key, storage.size))
-        return self.get(as_index(key, storage.size))
+        return storage.pointer(self._element, as_index(key, storage.size))
 
     def __setitem__(self, key: SupportsIndex, element: E | None, /) -> None:
         self.put(as_index(key, self.size()), element)
 
     def __iter__(self) -> abc.Iterator[E | None]:
-        storage = self._storage()
-        generation, everything = storage.generation, range(storage.size)
-
-        def fetch(start: int) -> list[Any]:  # making them all would set off the collector
-            return self._storage().pointers(
-                self._element, everything[start : start + 64], generation
-            )
-
-        return core.VectorLoop(self, chain.from_iterable(map(fetch, everything[::64])), generation)
+        return core.VectorLoop(self, self._storage(), self._element)
 
     def toString(self) -> str:
         """The elements, as Java's `Arrays.toString` shows them."""
@@ -286,8 +275,7 @@ class PairVector(Vector, Generic[First, Second]):
         self._storage().put_elements(as_index(index, self.size()), 1, staged, 1)
 
     def __iter__(self) -> Iterator[tuple[First, Second]]:
-        storage = self._storage()
-        return map(self.__getitem__, core.VectorLoop(self, range(storage.size), storage.generation))
+        return map(self.__getitem__, core.VectorLoop(self, self._storage(), None))
 
 
 def copy_of_pairs(vector: PairVector[Any, Any]) -> Any:

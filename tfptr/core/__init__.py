@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tfptr.core.adoption import *
     from tfptr.core.allocation import *
     from tfptr.core.arena import *
+    from tfptr.core.arguments import *
     from tfptr.core.arrays import *
     from tfptr.core.blocks import *
     from tfptr.core.callbacks import *
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from tfptr.core.capsules import *
     from tfptr.core.conversion import *
     from tfptr.core.cycles import *
+    from tfptr.core.fields import *
     from tfptr.core.handle import *
     from tfptr.core.heap import *
     from tfptr.core.holders import *
@@ -45,6 +47,7 @@ else:
 __all__ = [
     "BASE_LAYOUT",
     "STALE",
+    "Access",
     "Arena",
     "Call",
     "Callback",
@@ -64,6 +67,7 @@ __all__ = [
     "PointerScope",
     "Pointers",
     "RawBlocks",
+    "Record",
     "Resource",
     "Share",
     "Storage",
@@ -99,7 +103,6 @@ __all__ = [
     "duplicate",
     "empty_error",
     "encode_units",
-    "field_accessor",
     "fill",
     "find",
     "fixed_share",
@@ -125,7 +128,6 @@ __all__ = [
     "length_of",
     "link_at",
     "load",
-    "load_field",
     "log_release",
     "malloc",
     "memory_of",
@@ -148,7 +150,6 @@ __all__ = [
     "pin_of",
     "pinning_pointer",
     "point_at",
-    "pointer_accessor",
     "pointer_to",
     "position_address",
     "put_number",

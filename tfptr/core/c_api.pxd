@@ -45,6 +45,7 @@ cdef extern from "c_api.h":
         Py_ssize_t sizes[1]
         Py_ssize_t strides[1]
     object generic_attribute "PyObject_GenericGetAttr"(object, object)
+    int generic_assign "PyObject_GenericSetAttr"(object, object, object) except -1
     object new_array(object api, object dtype, Shape *, i64 address, bint is_readonly, object base)
     object new_numpy_handler(i64 address)
     object set_numpy_handler(object api, object handler)
@@ -71,7 +72,8 @@ cdef extern from "c_api.h":
 
     const i64 MAX_ARGUMENTS "TFP_PY_MAX_ARGUMENTS"
     ctypedef struct CallFrame "tfp_py_call_frame":
-        i64 function, count, result
+        i64 function, count, floats
+        i64 result[2]
         i64 words[1]
     PyObject **items_of "PySequence_Fast_ITEMS"(object)
     void use_vectorcall(object, PyObject **field, object (*)(object, PyObject **, size_t, PyObject *))

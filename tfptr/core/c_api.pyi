@@ -76,6 +76,7 @@ exact_method: Any
 export_as: Any
 fence: Any
 generator_of: Any
+generic_assign: Any
 generic_attribute: Any
 interrupt_is_pending: Any
 is_plain: Any

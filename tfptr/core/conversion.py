@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from os import fsdecode
-from typing import TYPE_CHECKING, Any
+from os import PathLike, fsdecode
+from typing import Any
 
 import cython
 from _cffi_backend import rawaddressof
 
-from tfptr.core.access import NO_LINKS, load, store, view, write_from
+from tfptr.core.access import NO_LINKS, view, write_from
 from tfptr.core.adoption import borrowed_memory, c_address
 from tfptr.core.allocation import allocate_elements
 from tfptr.core.c_api import (
@@ -21,20 +21,25 @@ from tfptr.core.c_api import (
     call_one,
     i64,
     nearest_i64,
+    strnlen,
 )
 from tfptr.core.callbacks import code_of
 from tfptr.core.handle import empty_error
 from tfptr.core.layout import Layout, number_bits
 from tfptr.core.memory import Memory, new_memory
-from tfptr.core.pointer import Pointer, from_buffer, wrap
+from tfptr.core.pointer import Pointer, from_buffer
 from tfptr.core.share import FIXED, Share, foreign_share, memory_in, new_share
-from tfptr.core.state import bounds_error, memory_at_position, new_pointer, pointer_to, share_in
+from tfptr.core.state import (
+    bounds_error,
+    layout_of,
+    memory_at_position,
+    new_pointer,
+    pointer_to,
+    share_in,
+)
 from tfptr.core.user_data import is_token, user_object
+from tfptr.core.views import share_buffer
 from tfptr.errors import ArgumentError, ArgumentTypeError
-from tfptr.runtime import MISSING
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 address_of_record = cython.declare(Dynamic, rawaddressof)
 
@@ -60,7 +65,6 @@ class Conversion:
     is_record = cython.declare(cython.bint, visibility="public")  # a struct or union, by value
     holds_pointers = cython.declare(cython.bint, visibility="public")  # it is a `T **`
     number = cython.declare(Layout, visibility="public")  # if cffi takes it as an int or a float
-    is_integer = cython.declare(cython.bint, visibility="public")  # a `number`, but no float
     takes_bytes = cython.declare(cython.bint, visibility="public")
     refuses_null = cython.declare(cython.bint, visibility="public")  # in a typed pointer
     items = cython.declare(Layout, visibility="public")  # the numbers that it points to
@@ -91,24 +95,54 @@ class Conversion:
 
 
 @cython.cfunc
-def copy_for_c(conversion: Conversion, value: Any) -> bytes | None:
-    """A text with its terminator, or a list's numbers. Python shares only the shortest bytes, so
-    this has a spare unit at its end, and C may write to it."""
+def bytes_for_c(conversion: Conversion, value: Any, size: cython.pointer[i64]) -> bytes | None:
+    """Bytes as they are, or else a copy that C may write to: of a list's numbers, or of a text with
+    its terminator. C may reach `size` bytes, and a list has a zero after those."""
+    data: bytes
+    if type(value) is bytes and conversion.takes_bytes:
+        data = value
+        size[0] = len(data) + 1  # with the terminator that all bytes have
+        return data
     if conversion.items is not None and (type(value) is list or type(value) is tuple):
-        return conversion.items.pack((*value, 0, 0))
+        data = conversion.items.pack(value, 1)
+        size[0] = len(data) - conversion.items.size
+        return data
     if conversion.encoding is None:
         return None
-    if type(value) is not str:
-        if not isinstance(value, str) and not hasattr(type(value), "__fspath__"):
-            return None
-        value = str.__str__(fsdecode(value))
-    text: str = value
+    if type(value) is str:
+        return text_for_c(conversion, value, size)
+    if isinstance(value, str) or (not PyObject_CheckBuffer(value) and isinstance(value, PathLike)):
+        return text_for_c(conversion, str.__str__(fsdecode(value)), size)
+    return None
+
+
+@cython.cfunc
+def text_for_c(conversion: Conversion, text: str, size: cython.pointer[i64]) -> bytes:
+    data: bytes
+    if conversion.items.size == 1 and len(text) > 1:  # Python shares shorter bytes
+        try:
+            data = text.encode()
+            size[0] = len(data) + 1
+            if strnlen(PyBytes_AS_STRING(data), size[0]) == len(data):
+                return data
+        except UnicodeError:  # it may be a file name that is not UTF-8
+            pass
     if "\0" in text:
         raise ArgumentError("C would end this text at its null character; pass bytes to keep that")
     try:
-        return PyUnicode_AsEncodedString(text + "\0\0", conversion.encoding, b"surrogateescape")
+        data = PyUnicode_AsEncodedString(text + "\0\0", conversion.encoding, b"surrogateescape")
     except UnicodeError as error:
         raise ArgumentError(str(error)) from None
+    size[0] = len(data) - conversion.items.size
+    return data
+
+
+@cython.cfunc
+def buffer_for_c(conversion: Conversion, value: Any) -> Share | None:
+    cls = conversion.array_class
+    if cls is None or type(value) is bytes or not PyObject_CheckBuffer(value):
+        return None
+    return share_buffer(value, layout_of(cls), cls, 1)
 
 
 @cython.cfunc
@@ -118,26 +152,16 @@ def as_target(conversion: Conversion, value: Any) -> Pointer | None:
         return None
     if isinstance(value, Pointer):
         return value
-    is_bytes: cython.bint = type(value) is bytes and conversion.takes_bytes
-    data: bytes | None = value if is_bytes else copy_for_c(conversion, value)
-    if data is not None:
+    size: i64 = 0
+    share: Share | None
+    if (data := bytes_for_c(conversion, value, cython.address(size))) is not None:
         start: i64 = cython.cast(i64, PyBytes_AS_STRING(data))
-        size: i64 = len(data) + 1  # with the terminator that all bytes have
-        if not is_bytes:
-            size -= 1 + cython.cast(Layout, conversion.items).size * (
-                1 + isinstance(value, (list, tuple))
-            )
         share = new_share(FIXED, new_memory(None, data), start, start + size)
-        share.is_readonly = is_bytes
-        return cython.cast(Pointer, pointer_to(conversion.array_class, share, start, 0))
-    if (
-        conversion.array_class is not None
-        and type(value) is not bytes
-        and PyObject_CheckBuffer(value)
-    ):
-        pointer = new_pointer(conversion.array_class)
-        if wrap(pointer, value, 1):
-            return pointer
+        share.is_readonly = data is value
+    else:
+        share = buffer_for_c(conversion, value)
+    if share is not None:
+        return cython.cast(Pointer, pointer_to(conversion.array_class, share, share.start, 0))
     converted: Pointer = conversion._to_pointer(value)
     return converted
 
@@ -222,11 +246,14 @@ def value_for_c(conversion: Conversion, value: Any) -> Any:
 @cython.cfunc
 def record_from_c(conversion: Conversion, value: Any) -> Any:
     """A copy of cffi's struct, as a Struct."""
+    origin = call_one(c_address, address_of_record(conversion.pointer_type, value, 0))
+    return record_at(conversion, nearest_i64(origin))
+
+
+@cython.cfunc
+def record_at(conversion: Conversion, origin: i64) -> Any:
     record = new_pointer(conversion.classes[0])
     allocate_elements(record, 1, False, None, False)
-    origin: i64 = nearest_i64(
-        call_one(c_address, address_of_record(conversion.pointer_type, value, 0))
-    )
     write_from(record, 0, NO_LINKS, origin, record._layout.size)
     return record
 
@@ -245,21 +272,3 @@ def pointer_from_c(conversion: Conversion, address: i64) -> Any:
     size: i64 = conversion.least_size if memory.is_vouched else 0
     share = foreign_share(memory, address, size)
     return pointer_to(conversion.classes[0], share, address, size != 0)
-
-
-def pointer_accessor(kind: Any, conversion: Conversion, offset: Any) -> Callable[..., Any]:
-    """A method that reads the pointer at `offset` as a `kind()`, or writes it."""
-
-    def access(self: Pointer, value: Any = MISSING, /) -> Any:
-        if value is MISSING:
-            return load_field(kind(), self, offset)
-        store(self, offset, target_to_store(conversion, value), Pointer)
-        return self
-
-    return access
-
-
-@cython.ccall
-def load_field(cls: Any, pointer: Pointer, offset: Any) -> Any:
-    found: Pointer | None = load(cls, pointer, offset)
-    return user_object(found._address) if found is not None and is_token(found._address) else found

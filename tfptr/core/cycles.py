@@ -24,14 +24,14 @@ from tfptr.core.table import all_links
 from tfptr.core.vector import Storage, current_elements
 
 collector_callbacks = cython.declare(list[Any], gc.callbacks)
-kept_memories = cython.declare(list[Any], [])
+kept_memories = cython.declare(dict[Any, Any], {})  # the keys
 kept_owners = cython.declare(list[Any], [])
 
 
 @cython.cfunc
 def found_in_garbage(cleanup: Cleanup) -> cython.void:
     memory = cython.cast(Memory, cleanup.memory)
-    kept_memories.append(memory)
+    kept_memories[memory] = None
     if cleanup.owner != cython.NULL:
         kept_owners.append(cython.cast(object, cleanup.owner))
     # An object's `__del__` runs only once, and the memory may outlast this collection.
@@ -64,7 +64,7 @@ def after_collection(phase: Any, details: Any) -> None:
         end_share(kept_owners.pop(), True, False, None)
     survivors = []
     while kept_memories:
-        memory = kept_memories.pop()
+        memory = kept_memories.popitem()[0]
         if Py_REFCNT(memory) > 1:
             survivors.append(memory)
     memory = None

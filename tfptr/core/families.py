@@ -7,7 +7,18 @@ from weakref import ref
 
 import cython
 
-from tfptr.core.c_api import Done, Dynamic, atomic_add, fence, i64, referent, thread_serial
+from tfptr.core.c_api import (
+    FREE_THREADED,
+    Borrowed,
+    Done,
+    Dynamic,
+    atomic_add,
+    fence,
+    i64,
+    referent,
+    thread_serial,
+)
+from tfptr.core.cycles import kept_memories
 from tfptr.core.inbox import deliver_messages
 from tfptr.core.interrupts import raise_first
 from tfptr.core.memory import Guard, Memory, new_memory
@@ -26,11 +37,19 @@ def guard_of(memory: Memory) -> Guard:
 
 
 @cython.cfunc
+def set_owner(guard: Guard, share: Share) -> Done:
+    guard.owner = cython.cast(Borrowed, share)
+    guard.weak_owner = ref(share) if FREE_THREADED else None
+
+
+@cython.cfunc
 def owner_in(guard: Guard) -> Share | None:
-    """None if it has gone, or if the collector has found it in garbage."""
-    with cython.critical_section(guard):
-        owner = guard.owner
-    return None if owner is None else referent(owner)
+    """None if it has gone. With no GIL, only a weak reference can be followed while another thread
+    drops the share, and the collector clears that as soon as it finds the share in garbage."""
+    if FREE_THREADED:
+        with cython.critical_section(guard):
+            return None if guard.weak_owner is None else referent(guard.weak_owner)
+    return None if guard.owner == cython.NULL else cython.cast(Share, guard.owner)
 
 
 @cython.cfunc
@@ -52,6 +71,15 @@ def add_child(parent: Guard, child: Guard) -> cython.bint:
 
 
 @cython.cfunc
+def add_kept(keeper: Guard, kept: Memory) -> Done:
+    first: list[Any] = []
+    with cython.critical_section(keeper):
+        if keeper.kept is None:
+            keeper.kept = first
+        keeper.kept.append(kept.guard)
+
+
+@cython.cfunc
 def lent_share(memory: Memory, address: i64) -> Share:
     """A share of unknown size. All that a handle has lent since `invalidate` have one parent."""
     lender: Memory = memory.parent if memory.is_loan else memory
@@ -68,12 +96,12 @@ def lent_share(memory: Memory, address: i64) -> Share:
         loan = new_memory(None, lender)
         loan.guard, loan.is_borrowed, loan.is_beyond, loan.is_loan = loans, True, True, True
         fresh = new_share(FIXED, loan, 0, 0)
-        fresh.is_lent, reference = True, ref(fresh)
+        fresh.is_lent = True
         with cython.critical_section(loans):
-            other: Share | None = None if loans.owner is None else referent(loans.owner)
-            root = fresh if other is None else other
-            if root is fresh:
-                loans.owner = reference
+            root = owner_in(loans)
+            if root is None:
+                root = fresh
+                set_owner(loans, fresh)
         if guard.is_closed or loans.is_closed:  # by another thread, just now
             end_share(root, True, True, None)
     share = new_share(CLOSABLE, None, address, address)
@@ -96,11 +124,27 @@ def family_of(guard: Guard) -> list[Any]:
 
 
 @cython.cfunc
+def pins_inside(family: list[Any]) -> dict[Any, Any]:
+    """By Guard, how many of its pins the family's own `keep` holds. Those go with the family,
+    unless their keeper has been left to C."""
+    guard: Guard
+    counts: dict[Any, Any] = {}
+    for guard in family:
+        if guard.kept is not None and ((owner := owner_in(guard)) is None or owner.is_owner):
+            for kept in guard.kept:
+                counts[kept] = counts.get(kept, 0) + 1
+    return counts
+
+
+@cython.cfunc
 def holder_in(family: list[Any], minds_calls: cython.bint) -> Any:
     """Says what is in the way of ending the family; None if nothing is."""
     guard: Guard
+    inside: dict[Any, Any] | None = None
     for guard in family:
-        if guard.pins:
+        if guard.pins and inside is None:
+            inside = pins_inside(family)
+        if guard.pins and inside is not None and guard.pins > inside.get(guard, 0):
             held = "it" if guard is family[0] and guard.address != 0 else "what depends on it"
             return f"a view, a cdata or a stored pointer holds {held}"
         if guard.calls and minds_calls:
@@ -146,8 +190,9 @@ def release_family(family: list[Any], memories: list[Any]) -> Any:
     guard: Guard
     failures: list[Any] = []
     result: Dynamic = None
+    while memories:
+        kept_memories.pop(memories.pop(), None)  # in a `__del__`, the collection is not yet over
     for guard in reversed(family):
-        memories.pop()
         result = None
         if guard.closer == thread_serial():
             result, guard.result = guard.result, None

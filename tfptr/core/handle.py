@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
-from weakref import ref
 
 import cython
 
@@ -22,15 +21,25 @@ from tfptr.core.c_api import (
     thread_serial,
     times,
 )
-from tfptr.core.calls import Function
+from tfptr.core.calls import Function, call_with_address
 from tfptr.core.conversion import verdict_on
-from tfptr.core.families import add_child, end_family, guard_of, lent_share, loans_of, owner_in
+from tfptr.core.families import (
+    add_child,
+    add_kept,
+    end_family,
+    guard_of,
+    lent_share,
+    loans_of,
+    owner_in,
+    set_owner,
+)
 from tfptr.core.interrupts import has_not_begun, is_interrupt
 from tfptr.core.layout import as_i64
 from tfptr.core.memory import Guard, Memory, new_memory, obtain, on_release
 from tfptr.core.pointer import Pointer, from_buffer
 from tfptr.core.share import (
     COUNTED,
+    FIXED,
     Share,
     claim,
     close_share,
@@ -38,6 +47,7 @@ from tfptr.core.share import (
     memory_of,
     revoke,
     root_of,
+    same_extent,
     whole_of,
 )
 from tfptr.core.state import (
@@ -81,13 +91,15 @@ def destroy(memory: Memory) -> None:
     destructor: Destructor = guard.destructor
     if destructor is None:
         return
-    argument, function = call_one(c_pointer, guard.address), destructor.function
-    if destructor.reference_type is not None:
-        argument = ffi.new(destructor.reference_type, argument)
-    elif type(function) is not Function:
-        argument = ffi.cast(destructor.pointer_type, argument)
+    function = destructor.function
     try:
-        result = function(argument)
+        if destructor.reference_type is not None:
+            pointer = call_one(c_pointer, guard.address)
+            result = function(ffi.new(destructor.reference_type, pointer))
+        elif type(function) is Function:
+            result = call_with_address(function, guard.address)
+        else:
+            result = function(ffi.cast(destructor.pointer_type, guard.address))
     except BaseException as error:
         if not has_not_begun(function, error):
             guard.destructor = None
@@ -95,7 +107,7 @@ def destroy(memory: Memory) -> None:
             raise
         guard.failure = error
     else:
-        guard.result = result if guard.closer == thread_serial() else None
+        guard.result = result if guard.closer and guard.closer == thread_serial() else None
 
 
 @cython.cfunc
@@ -108,7 +120,7 @@ def own_handle(handle: Handle, address: i64, parent: Memory | None, is_child: cy
         on_release(memory, destroy)
         memory.block = obtain(0, c_adopt, (address, 0, 0))
     share = owning_share(memory, address, 0, True)
-    guard.owner = ref(share)
+    set_owner(guard, share)
     is_orphan: cython.bint = False
     if parent is not None and (is_child or parent.guard is not None):
         is_orphan = not add_child(guard_of(parent), guard)
@@ -298,7 +310,12 @@ class Handle(Pointer):
         with cython.critical_section(memory):
             if memory.payload is None:
                 memory.payload = empty
-        return memory.payload.setdefault(key, checked_link(pointer, share))
+        if key not in memory.payload:
+            link = checked_link(pointer, share)
+            link = same_extent(FIXED, link, link.memory, link.parent)  # a pin that only this has
+            if memory.payload.setdefault(key, link) is link and link.is_pin:
+                add_kept(memory.guard, cython.cast(Memory, link.memory))
+        return memory.payload[key]
 
     @property
     def cdata(self) -> Any:

@@ -18,6 +18,7 @@ from tfptr.core.c_api import (
     isinf,
     load_bits,
     memcpy,
+    memset,
     nearest_i64,
     store_bits,
     u64,
@@ -58,6 +59,8 @@ class Layout:
     pointer_type = cython.declare(Dynamic, visibility="public")  # and its `T *`
     classes = cython.declare(list[Any], visibility="public")  # pointers are read as the first
     destructor = cython.declare(Dynamic, visibility="public")  # of a class of handles
+    # Of a struct, by field: (offset, Access), or the class's own accessor.
+    setters = cython.declare(dict[Any, Any], visibility="public")
     dtype = cython.declare(Dynamic, visibility="public")  # unset until NumPy is needed
 
     def __init__(self, size: Any = 1, code: Any = None) -> None:
@@ -79,17 +82,19 @@ class Layout:
                     nearest_i64(self.values.stop - 1),
                 )
 
-    def pack(self, values: Any) -> bytes:
-        """The bytes of a list or tuple of numbers."""
+    @cython.ccall
+    def pack(self, values: Any, zeros: i64 = 0) -> bytes:
+        """The bytes of a list or tuple of numbers, and of some zeros after them."""
         size: i64 = self.size
         items: tuple[Any, ...] = tuple(values)  # a conversion could change a list
         if self.codec is not None:
-            return b"".join([encode_number(self, value) for value in items])
-        data: bytes = PyBytes_FromStringAndSize(cython.NULL, len(items) * size)
+            return b"".join([encode_number(self, value) for value in items + (0,) * zeros])
+        data: bytes = PyBytes_FromStringAndSize(cython.NULL, (len(items) + zeros) * size)
         address: i64 = cython.cast(i64, PyBytes_AS_STRING(data))
         for value in items:
             store_bits(address, size, number_bits(self, value))
             address += size
+        memset(cython.cast(Bytes, address), 0, zeros * size)
         return data
 
     def matches(self, buffer_format: Any, item_size: i64) -> cython.bint:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from sys import modules as imported_modules
 from time import perf_counter_ns
 from typing import Any
 
@@ -39,7 +40,7 @@ LARGEST = cython.declare(i64, MAX_SIZE)
 
 # Releases can set off others to any depth. Past this one they wait for the outer one to return.
 MAX_RELEASE_DEPTH = cython.declare(i64, 32)
-postponed = cython.declare(dict[Any, Any], {})  # by thread
+postponed = cython.declare(dict[Any, Any], {})  # by greenlet, or else by thread
 
 # What C may still use of memory that was disowned.
 abandoned = cython.declare(list[Any], [])
@@ -124,7 +125,9 @@ class Guard:
     pins: i64  # views and stored pointers
     calls: i64  # in progress, that use borrowed memory
     enders: i64  # threads that are ending it, or have done so
-    owner: Any  # weakly, the Share to end
+    owner: Borrowed  # the Share to end, while it is open
+    weak_owner: Any  # the same, with no GIL
+    kept: list[Any] | None  # a Guard for each pin that the handle's `keep` holds
     loans: Guard | None
     children: dict[Any, Any] | None  # the keys are Guards, oldest first
     siblings: dict[Any, Any] | None  # the parent's `children`
@@ -233,16 +236,29 @@ def finish(memory: Memory) -> Done:
             return DONE
     try:
         if add_to_release_depth(1) > MAX_RELEASE_DEPTH:
-            postponed.setdefault(thread_serial(), []).append(successor_of(memory))
-            return DONE
-        release(memory)
-        while postponed and (waiting := postponed.get(thread_serial())):
-            memory = waiting.pop()
-            if not waiting:
-                del postponed[thread_serial()]
+            release_in_turn(successor_of(memory))
+        else:
             release(memory)
     finally:
         add_to_release_depth(-1)
+
+
+@cython.cfunc
+def release_in_turn(memory: Memory) -> Done:
+    """The depth is the thread's, and may be that of greenlets which are parked in deallocators. So
+    a release waits only for one that is on its own stack."""
+    current = getattr(imported_modules.get("greenlet"), "getcurrent", None)
+    stack = thread_serial() if current is None else id(current())
+    if stack in postponed:
+        postponed[stack].append(memory)
+        return DONE
+    waiting = postponed[stack] = []
+    try:
+        release(memory)
+        while waiting:
+            release(waiting.pop())
+    finally:
+        del postponed[stack]
 
 
 @cython.cfunc

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cython
 
@@ -39,9 +39,6 @@ from tfptr.core.state import (
 from tfptr.core.views import export_of, holds
 from tfptr.errors import ArgumentError, BoundsError
 from tfptr.runtime import MISSING, as_long_count, as_slice, as_span
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 
 @cython.cfunc
@@ -91,18 +88,6 @@ def put_text(pointer: Pointer, units: bytes, unit: i64 = 1) -> None:
     limit = as_long_count(pointer._position + len(units) // pointer._layout.size, "the limit")
     write(pointer, 0, units + bytes(unit * pointer._layout.size))
     pointer._limit = limit
-
-
-def field_accessor(layout: Layout, offset: i64) -> Callable[..., Any]:
-    """A method that reads the number at `offset`, or writes it and returns the pointer."""
-
-    def access(self: Pointer, value: Any = MISSING, /) -> Any:
-        if value is MISSING:
-            return get_at(self, layout, offset)
-        put_at(self, layout, offset, value)
-        return self
-
-    return access
 
 
 # ---- Position..limit as a Python sequence ----

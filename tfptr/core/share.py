@@ -77,8 +77,7 @@ class Share:
         disown_reference_count(self)
 
     def __dealloc__(self) -> None:
-        if self.is_pin:
-            count_pin(self.memory, -1)
+        leave_guard(self, self.memory)
         if self.is_owner and self.memory is not None:
             self.link = None
             memory, self.memory = self.memory, None
@@ -206,6 +205,16 @@ def let_go(memory: Memory) -> Done:
 
 
 @cython.cfunc
+@cython.inline
+def leave_guard(share: Share, memory: Memory | None) -> Done:
+    if memory is not None and memory.guard is not None:
+        if share.is_pin:
+            count_pin(memory, -1)
+        elif memory.guard.owner == cython.cast(Borrowed, share):
+            memory.guard.owner = cython.NULL
+
+
+@cython.cfunc
 def end_share(
     share: Share, whatever_count: cython.bint, by_call: cython.bint, reason: Any
 ) -> cython.bint:
@@ -224,10 +233,9 @@ def end_share(
             notes.reason = reason
         else:
             notes = share.notes
+    leave_guard(share, memory)
     # What was taken is dropped outside the section, since that can run any code.
     del link
-    if share.is_pin:
-        count_pin(memory, -1)
     if share.attachments:
         atomic_add(cython.address(members_ended), 1)
     if memory is not None and share.is_owner:
@@ -304,7 +312,7 @@ def is_from_malloc(share: Share) -> cython.bint:
 def claim(memory: Memory) -> cython.bint:
     with cython.critical_section(memory):
         was_claimed, memory.is_claimed = memory.is_claimed, True
-    if not was_claimed:
+    if not was_claimed and memory.is_disowned:
         set_disowned(memory, False)
     return not was_claimed
 

@@ -10,6 +10,7 @@ from tfptr.core.access import link_for_storing
 from tfptr.core.allocation import scratch
 from tfptr.core.c_api import (
     Class,
+    Done,
     Dynamic,
     P,
     PyBytes_AS_STRING,
@@ -29,6 +30,7 @@ from tfptr.core.pointer import Pointer
 from tfptr.core.share import FIXED, Share, new_share, revoke, same_extent
 from tfptr.core.state import layout_of, pointer_to, reach
 from tfptr.core.table import (
+    Links,
     find_displaced,
     get_link,
     link_for,
@@ -103,7 +105,11 @@ class Storage:
         check_range(at, 1, size)
         return pointer_to(cls, references, begin + at * self.element_size)
 
-    def pointers(self, cls: Class[P], indices: Any = None, generation: i64 = -1) -> list[P | None]:
+    def pointer(self, cls: Class[P], index: Any, generation: i64 = -1) -> P | None:
+        """One element of a vector of pointers."""
+        return element_at(self, cls, as_i64(index, "the index"), generation)  # type: ignore[no-any-return]
+
+    def pointers(self, cls: Class[P], indices: Any = None) -> list[P | None]:
         """The elements of a vector of pointers at a range of indices, or all of them."""
         first: i64 = 0 if indices is None else as_i64(indices.start, "the index")
         step: i64 = 1 if indices is None else as_i64(indices.step, "the step")
@@ -115,7 +121,6 @@ class Storage:
             elements, seen = current_elements(self), self.generation
             size: i64 = self.size
             count: i64 = size if wanted < 0 else wanted
-            check_generation(generation, seen)
             if count:
                 check_range(first, 1, size)
                 check_range(first + (count - 1) * step, 1, size)
@@ -148,7 +153,7 @@ class Storage:
             size, generation = self.size, self.generation
             check_range(size - 1, 1, size)
             try:
-                [last] = self.pointers(cls, range(size - 1, size), generation)
+                last = self.pointer(cls, size - 1, generation)
                 if splice(self, size - 1, 1, 0, 0, None, generation, size):
                     return last
             except (NullPointerError, BoundsError):  # another thread has changed the vector
@@ -226,6 +231,24 @@ class Storage:
 
 
 @cython.cfunc
+@cython.inline
+def element_at(storage: Storage, cls: Any, index: i64, generation: i64) -> Any:
+    address: i64 = 0
+    link: Share | None = None
+    is_current: cython.bint = False
+    while not is_current:
+        elements, seen, size = current_elements(storage), storage.generation, storage.size
+        check_generation(generation, seen)
+        check_range(index, 1, size)
+        links = cython.cast(Links, elements.links)
+        with cython.critical_section(storage, links):
+            is_current = is_unchanged(storage, elements, seen, size)
+            address = load_bits(storage.begin + 8 * index, 8) if is_current else 0
+            link = link_for(links, storage.begin + 8 * index, address) if address else None
+    return pointer_to(cls, share_from(link, elements, address), address) if address else None
+
+
+@cython.cfunc
 def empty_elements() -> Memory:
     elements = new_memory(None, None)
     elements.links = new_links()
@@ -241,6 +264,7 @@ def current_elements(storage: Storage) -> Memory:
 
 @cython.cfunc
 @cython.inline
+@cython.exceptval(check=False)
 def is_unchanged(storage: Storage, elements: Memory, generation: i64, size: i64) -> cython.bint:
     return (
         storage.elements is elements and storage.generation == generation and storage.size == size
@@ -249,7 +273,7 @@ def is_unchanged(storage: Storage, elements: Memory, generation: i64, size: i64)
 
 @cython.cfunc
 @cython.inline
-def check_range(index: i64, count: i64, size: i64) -> cython.void:
+def check_range(index: i64, count: i64, size: i64) -> Done:
     if index < 0 or count > size - index:
         raise BoundsError(
             f"index {index + max(count - 1, 0)} is out of range for a vector of {size}"
@@ -270,7 +294,7 @@ def index_in(storage: Storage, index: Any) -> i64:
 
 @cython.cfunc
 @cython.inline
-def check_generation(expected: i64, generation: i64) -> cython.void:
+def check_generation(expected: i64, generation: i64) -> Done:
     if expected >= 0 and expected != generation:
         raise NullPointerError(f"this iterator is stale: {STALE}")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tfptr import core
-from tfptr.binding import Access, Field, Struct
+from tfptr.binding import Field, Struct
 from tfptr.errors import Error, NullPointerError
 from tfptr.framework.shapes import PartialTensorShape, as_dims, describe, shapes_part
 from tfptr.pointers import BytePointer, Pointer, reduce_by_value, stored_offsets
@@ -24,14 +24,14 @@ _TERMINATOR = ffi.new("char[1]")
 _NO_TEXT = core.fixed_share(core.Memory(), address_of(_TERMINATOR), address_of(_TERMINATOR), True)
 
 
-class _SpanAccess(Access):
+class _SpanAccess(core.Access):
     """A pointer and a length, read as one pointer whose capacity is that length."""
 
     def __init__(self, kind: type[Pointer], ctype: str) -> None:
         self.kind = kind
         self.data, self.length = ffi.offsetof(ctype, "data"), ffi.offsetof(ctype, "length")
 
-    def read(self, pointer: Any, offset: int) -> Any:
+    def _read(self, pointer: Any, offset: int) -> Any:
         target = core.load(self.kind, pointer, offset + self.data)
         length = core.get_number(pointer, _LENGTH, offset + self.length)
         if target is None or not length:
@@ -50,7 +50,7 @@ class _SpanAccess(Access):
             length,
         )
 
-    def write(self, pointer: Any, offset: int, value: Any) -> None:
+    def _write(self, pointer: Any, offset: int, value: Any) -> None:
         """Stores None, or pins position..limit of a pointer of the span's own class."""
         length = 0 if value is None else self.length_of(value)
         if length:
@@ -63,28 +63,28 @@ class _SpanAccess(Access):
 
 
 class _TextAccess(_SpanAccess):
-    def write(self, pointer: Any, offset: int, value: Any) -> None:
+    def _write(self, pointer: Any, offset: int, value: Any) -> None:
         if isinstance(value, (str, bytes)):
             text = encode_text(value) if isinstance(value, str) else bytes(value)
             self.store(pointer, offset, core.new_part(BytePointer, text), len(text))
         elif value is None or isinstance(value, BytePointer):
-            super().write(pointer, offset, value)
+            super()._write(pointer, offset, value)
         else:
             raise wrong_type("the name", "a str, bytes or a BytePointer", value)
 
     def length_of(self, value: Any) -> int:
         return core.text_length(value)
 
-    def read(self, pointer: Any, offset: int) -> Any:
-        text = super().read(pointer, offset)
+    def _read(self, pointer: Any, offset: int) -> Any:
+        text = super()._read(pointer, offset)
         return core.pointer_to(BytePointer, _NO_TEXT, _NO_TEXT.start) if text is None else text
 
 
 class _ShapesAccess(_SpanAccess):
-    def write(self, pointer: Any, offset: int, value: Any) -> None:
+    def _write(self, pointer: Any, offset: int, value: Any) -> None:
         if type(value) is not list:
             if value is None or isinstance(value, PartialTensorShape):
-                return super().write(pointer, offset, value)
+                return super()._write(pointer, offset, value)
             if isinstance(value, (Pointer, set, dict, range)) or getattr(value, "ndim", 1) == 0:
                 raise wrong_type("the shapes", "a PartialTensorShape or a list of shapes", value)
             value = as_list(value, "the shapes")
