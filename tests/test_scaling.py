@@ -63,6 +63,13 @@ WORK = {
         "p, s = BytePointer('word ' * n), BytePointer(' '); BytePointer.strtok(p, s)",
         "while BytePointer.strtok(None, s): pass",
     ),
+    **{
+        f"{name} along a text": (
+            "p, s = BytePointer('some words,' * n), BytePointer(',')",
+            EACH + f"BytePointer.{name}(p.position(11 * i), {argument})",
+        )
+        for name, argument in {"strchr": "44", "strstr": "s", "strcspn": "s", "strcmp": "s"}.items()
+    },
     "short texts in a long buffer": (
         "p = BytePointer(b'word\\0' * n)",
         EACH + "BytePointer.strlen(p.position(5 * i))",

@@ -185,6 +185,30 @@ def test_a_deallocator_does_not_find_the_scope_that_is_going():
     assert seen == [None]
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        "p.get(n)",
+        "p.put(n, 1)",
+        "p.put(0, n)",
+        "p[n]",
+        "p[n:] = [1]",
+        "p[:] = [n]",
+        "p.fill(n)",
+        "p.getInt(n)",
+    ],
+)
+def test_an_argument_that_closes_a_new_pointer_is_read_before_the_bytes(use):
+    class Closing:
+        def __index__(self):
+            p.close()
+            return 0
+
+    p = BytePointer(1)
+    with pytest.raises(tfptr.NullPointerError):
+        exec(use, {"p": p, "n": Closing()})
+
+
 def test_casts_do_not_call_a_subclass_s_new():
     class Counted(IntPointer):
         def __new__(cls, count):

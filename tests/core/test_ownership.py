@@ -1,10 +1,11 @@
-"""The eight ownership rules, and the JavaCPP behaviour that tfptr does not reproduce."""
+"""The ownership rules, and the JavaCPP behaviour that tfptr does not reproduce."""
 
 import asyncio
 import contextvars
 import ctypes
 import gc
 import shutil
+import sys
 import threading
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 
 import tfptr
 from tests.support import (
+    FREE_THREADED,
     Freed,
     Ledger,
     churn,
@@ -381,3 +383,11 @@ def test_the_pair_vector_s_put_throws_first():
     pairs = Feeds(1)
     raised(lambda: pairs.put([None, None], [TF_Output().index(1), TF_Output()]))
     assert pairs.second(0).index() == 0
+
+
+@pytest.mark.skipif(FREE_THREADED, reason="with no GIL, every access needs a pin")
+def test_a_pointer_that_nothing_has_pinned_is_two_objects():
+    before = sys.getallocatedblocks()
+    pointers = [BytePointer(64).fill(1).put(0, 2).put(b"ab") for _ in range(1000)]
+    assert all(each[2] == 1 for each in pointers)
+    assert sys.getallocatedblocks() - before < 2100

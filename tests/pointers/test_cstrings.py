@@ -17,6 +17,8 @@ for _name in "strchr", "strrchr", "strstr", "strpbrk", "strtok":
 
 texts = st.lists(st.sampled_from(b"ab, ]^\\\xff"), max_size=6).map(bytes)
 counts = st.integers(0, 8)
+# A search reads 256 bytes, and then four times as many.
+lead_ins = st.sampled_from([0, 0, 251, 255, 256, 1021]).map(lambda size: b"a" * size)
 ROOM = 16
 
 
@@ -37,8 +39,9 @@ def offsets(found, string, c_found, c_string):
     )
 
 
-@given(texts, texts, counts)
-def test_measuring_and_comparing(left, right, count):
+@given(lead_ins, texts, texts, counts)
+def test_measuring_and_comparing(lead_in, left, right, count):
+    left, right, count = lead_in + left, lead_in + right, len(lead_in) + count
     ours, size = (both(left)[0], both(right)[0]), ctypes.c_size_t(count)
     assert BytePointer.strlen(ours[0]) == len(left)
     assert BytePointer.strspn(*ours) == libc.strspn(left, right)
@@ -48,9 +51,9 @@ def test_measuring_and_comparing(left, right, count):
     assert sign(BytePointer.strncmp(*ours, count)) == sign(libc.strncmp(left, right, size))
 
 
-@given(texts, texts, st.sampled_from([0, 97, 255, -1, 97 + 256, 120]))
-def test_searching(text, part, byte):
-    string, c_string = both(text)
+@given(lead_ins, texts, texts, st.sampled_from([0, 97, 255, -1, 97 + 256, 120]))
+def test_searching(lead_in, text, part, byte):
+    string, c_string = both(lead_in + text)
     for name, ours, theirs in (
         ("strchr", byte, byte),
         ("strrchr", byte, byte),

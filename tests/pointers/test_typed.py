@@ -326,3 +326,42 @@ def test_get_pointer_keeps_a_negative_position_where_javacpp_does():
     assert (pointer.getPointer(2).position(), pointer.getPointer(2).get()) == (-1, 2)
     assert pointer.getPointer(IntPointer, 2).position() == 0
     assert tfptr.Pointer(pointer).getPointer(2).position() == 0
+
+
+ARRAYS = {
+    "a vector": lambda array: array,
+    "a matrix": lambda array: array.reshape(2, 3),
+    "Fortran's order": lambda array: array.reshape(2, 3).T,
+    "one dimension of one": lambda array: array[None, 1:2],
+    "empty": lambda array: array[:0],
+    "read-only": lambda array: np.frombuffer(array.tobytes(), array.dtype),
+    "broadcast": lambda array: np.broadcast_arrays(array, array[None])[0],
+    "unaligned": lambda array: np.frombuffer(
+        bytearray(b"#" + array.tobytes()), array.dtype, offset=1
+    ),
+    "the other byte order": lambda array: array.astype(array.dtype.newbyteorder()),
+}
+
+
+@pytest.mark.parametrize("form", ARRAYS.values(), ids=list(ARRAYS))
+@pytest.mark.parametrize("code", "?bBhHiIlLqQefdFD")
+def test_an_array_is_taken_as_its_own_buffer_describes_it(code, form):
+    def outcome(action, source):
+        try:
+            pointer = action(source)
+            return bytes(pointer), len(pointer), memoryview(pointer).readonly
+        except tfptr.Error as error:
+            return type(error)
+
+    array, kind = form(np.arange(6).astype(code)), Pointer.of(code)
+    for action in kind, IntPointer, lambda source: kind(6).put(source):
+        assert outcome(action, array) == outcome(action, memoryview(array))
+
+
+@pytest.mark.parametrize("integer", [np.int8, np.uint64, np.array])
+def test_numpy_s_integers_serve_wherever_python_s_do(integer):
+    one, two = integer(1), integer(2)
+    p, pointers = IntPointer(two), PointerPointer(two)
+    p.put(one, two).put(one)
+    assert (p.tolist(), p.get(one), p[one]) == ([1, 2], 2, 2)
+    assert pointers.put(one, p).get(one).address() == pointers[one].address() == p.address()

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from tfptr.core.pointer import *
     from tfptr.core.pointers import *
     from tfptr.core.scope import *
+    from tfptr.core.sequence import *
     from tfptr.core.share import *
     from tfptr.core.state import *
     from tfptr.core.user_data import *
@@ -49,6 +50,7 @@ __all__ = [
     "STALE",
     "Access",
     "Arena",
+    "Array",
     "Call",
     "Callback",
     "Code",
@@ -138,7 +140,7 @@ __all__ = [
     "null_error",
     "numpy_allocator",
     "obtain",
-    "offset_of_item",
+    "offset_accessors",
     "on_release",
     "own_block",
     "own_object",
@@ -168,7 +170,7 @@ __all__ = [
     "scratch",
     "share_at",
     "share_of",
-    "slice_of",
+    "staged",
     "store",
     "take_address",
     "take_pointer",

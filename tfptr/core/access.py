@@ -27,7 +27,7 @@ from tfptr.core.c_api import (
     strnlen,
     times,
 )
-from tfptr.core.layout import Layout, as_i64
+from tfptr.core.layout import Layout, as_i64, as_size
 from tfptr.core.links import (
     link_to,
     load_link,
@@ -41,6 +41,7 @@ from tfptr.core.memory import Memory, count_pin, new_memory
 from tfptr.core.pointer import Pointer
 from tfptr.core.share import FIXED, NARROWED, Share, notes_of, same_extent, whole_of
 from tfptr.core.state import (
+    as_pointer,
     bounds_error,
     layout_of,
     memory_at_position,
@@ -48,6 +49,7 @@ from tfptr.core.state import (
     pointer_to,
     position_address,
     reach,
+    reach_briefly,
     reach_in,
     share_in,
     unknown_size,
@@ -82,7 +84,7 @@ def room(pointer: Pointer) -> i64:
     """The bytes from the position to the end of the extent."""
     address: i64 = 0
     share = share_in(pointer)
-    reach_in(pointer, share, 0, 0, False, cython.address(address))
+    reach_in(pointer, share, 0, 0, False, cython.address(address), True)
     return share.end - address
 
 
@@ -131,7 +133,9 @@ def view_at_position(pointer: Pointer, is_for_call: cython.bint = False) -> View
 def read(pointer: Pointer, offset: Any, size: Any) -> bytes:
     address: i64 = 0
     count: i64 = as_i64(size, "the size")
-    _pin = reach(pointer, as_i64(offset, "the offset"), count, False, cython.address(address))
+    _pin = reach_briefly(
+        pointer, as_i64(offset, "the offset"), count, False, cython.address(address)
+    )
     return PyBytes_FromStringAndSize(cython.cast(Bytes, address), count)
 
 
@@ -139,7 +143,8 @@ def read(pointer: Pointer, offset: Any, size: Any) -> bytes:
 def write_from(pointer: Pointer, offset: i64, source: Memory | None, origin: i64, size: i64) -> Any:
     address: i64 = 0
     share = share_in(pointer)
-    memory = reach_in(pointer, share, offset, size, True, cython.address(address))
+    is_brief: cython.bint = size < long_job and (source is None or source is NO_LINKS)
+    memory = reach_in(pointer, share, offset, size, True, cython.address(address), is_brief)
     return write_bytes(share, memory, address, source, origin, size)
 
 
@@ -156,13 +161,14 @@ def write(pointer: Pointer, offset: Any, data: Any) -> Done:
 @cython.ccall
 def fill(pointer: Pointer, byte: Any, size: Any) -> cython.void:
     low_byte: i64 = (byte if type(byte) is int else as_integer(byte, "the byte")) & 0xFF
-    write_from(pointer, 0, None, low_byte, as_i64(size, "the size"))
+    write_from(pointer, 0, None, low_byte, as_size(size))
 
 
-def copy(target: Pointer, offset: Any, source: Pointer, size: Any) -> None:
+@cython.ccall
+def copy(target: Pointer, offset: Any, source: Pointer, size: Any) -> Done:
     """memmove from the position of `source`, taking the stored pointers along."""
     origin: i64 = 0
-    count: i64 = as_i64(size, "the size")
+    count: i64 = as_size(size)
     memory = reach(source, 0, count, False, cython.address(origin))
     write_from(target, as_i64(offset, "the offset"), memory, origin, count)
 
@@ -191,12 +197,13 @@ def scatter(target: Pointer, indices: Any, source: Pointer) -> None:
             dropped.append(replaced)
 
 
-def compare(first: Pointer, second: Pointer, size: Any) -> int:
+def compare(one: Any, other: Any, size: Any) -> int:
+    first, second = as_pointer(one, "the first pointer"), as_pointer(other, "the second pointer")
     left: i64 = 0
     right: i64 = 0
-    count: i64 = as_i64(size, "the size")
-    _pin = reach(first, 0, count, False, cython.address(left))
-    _other_pin = reach(second, 0, count, False, cython.address(right))
+    count: i64 = as_size(size)
+    _pin = reach_briefly(first, 0, count, False, cython.address(left))
+    _other_pin = reach_briefly(second, 0, count, False, cython.address(right))
     if count < long_job:
         return memcmp(cython.cast(Bytes, left), cython.cast(Bytes, right), count)
     with cython.nogil:
@@ -210,7 +217,7 @@ def find(pointer: Pointer, byte: cython.int, size: Any) -> i64:
     """The offset of the first such byte among `size`, or -1."""
     start: i64 = 0
     count: i64 = as_i64(size, "the size")
-    _pin = reach(pointer, 0, count, False, cython.address(start))
+    _pin = reach_briefly(pointer, 0, count, False, cython.address(start))
     if count < long_job:
         found: i64 = cython.cast(i64, memchr(cython.cast(Bytes, start), byte, count))
     else:
@@ -249,7 +256,7 @@ def units_before_zero(pointer: Pointer, size: i64, count: i64) -> i64:
     """Among `count` units of `size` bytes."""
     address: i64 = 0
     length: i64 = 0
-    _pin = reach(pointer, 0, count * size, False, cython.address(address))
+    _pin = reach_briefly(pointer, 0, count * size, False, cython.address(address))
     if size == 1:
         length = cython.cast(i64, memchr(cython.cast(Bytes, address), 0, count))
         return length - address if length else count
@@ -309,7 +316,7 @@ def part_of(cls: Class[P], pointer: Pointer, offset: Any, size: Any, capacity: i
 def part_at(cls: Class[P], pointer: Pointer, offset: i64, size: i64, capacity: i64) -> P:
     address: i64 = 0
     share = share_in(pointer)
-    reach_in(pointer, share, offset, size, False, cython.address(address))
+    reach_in(pointer, share, offset, size, False, cython.address(address), True)
     return pointer_to(cls, share, address, capacity)
 
 

@@ -10,9 +10,11 @@ import cython
 
 from tfptr.core.allocation import announce, owning_share
 from tfptr.core.c_api import (
+    DONE,
     FREE_THREADED,
     Borrowed,
     Class,
+    Done,
     Dynamic,
     T,
     atomic_add,
@@ -138,6 +140,29 @@ def is_bare(source: Any) -> cython.bint:
 
 @cython.cfunc
 @cython.inline
+def bare_type(source: Any) -> Any:
+    """The type of a cffi pointer that keeps nothing alive; None for anything else."""
+    global pointer_type_seen
+    if type(source) is not CData:
+        return None
+    ctype = call_one(type_of, source)
+    if ctype is not pointer_type_seen:
+        if ctype.kind != "pointer":
+            return None
+        if not FREE_THREADED:  # where replacing a global would be a race
+            pointer_type_seen = ctype
+    return ctype
+
+
+@cython.cfunc
+@cython.inline
+def bare_address(source: Any) -> Any:
+    """Likewise, its address."""
+    return None if bare_type(source) is None else call_one(c_address, source)
+
+
+@cython.cfunc
+@cython.inline
 def borrowed_memory(source: Any) -> Memory:
     memory = new_memory(None, None if is_bare(source) else source)
     memory.is_borrowed = True
@@ -152,9 +177,12 @@ def foreign_pointer(cls: Any, address: i64) -> Any:
     return pointer_to(cls, foreign_share(borrowed_memory(None), address), address)
 
 
-def point_at(pointer: Pointer, source: Any, address: Any, size: Any) -> None:
+@cython.ccall
+def point_at(pointer: Pointer, source: Any, address: Any, size: Any) -> Done:
     """Points at the memory of a cffi or ctypes object. `size` is None if that does not know it."""
     start: i64 = as_i64(address, "the address")
+    if not start:
+        return DONE
     end: i64 = checked_end(start, size or 0)
     if size is None:
         bind(pointer, foreign_share(borrowed_memory(source), start), start, 0)
@@ -163,6 +191,7 @@ def point_at(pointer: Pointer, source: Any, address: Any, size: Any) -> None:
         bind(pointer, share, start, size // pointer._layout.size)
 
 
+@cython.ccall
 def borrow(cls: Any, source: Any, address: Any, size: Any, is_sized: cython.bint) -> Any:
     """`adopt` with no deallocator. `source` is a Pointer, or what the address came from."""
     pointer = new_pointer(cls)
@@ -240,15 +269,8 @@ def take_address(
 @cython.inline
 def adopt_usual(cls: Any, address: Any, count: Any, deallocator: Any) -> Any:
     """For an address from C, and a Python function or a C function that has been checked before."""
-    global pointer_type_seen
-    ctype: Dynamic = None
-    if type(address) is CData:
-        ctype = call_one(type_of, address)
-        if ctype is not pointer_type_seen:
-            if ctype.kind != "pointer":
-                return None
-            if not FREE_THREADED:  # where replacing a global would be a race
-                pointer_type_seen = ctype
+    ctype: Dynamic = bare_type(address)
+    if ctype is not None:
         address = call_one(c_address, address)
     source: Pointer | None = None
     if isinstance(address, Pointer) and share_in(address).origin == FOREIGN:
@@ -259,6 +281,9 @@ def adopt_usual(cls: Any, address: Any, count: Any, deallocator: Any) -> Any:
     length: i64 = 0 if count is None else nearest_i64(count) if type(count) is int else -1
     if type(address) is not int or not nearest_i64(address) or length < 0:
         return None
+    size: i64 = times(length, cython.cast(Layout, layout_in(cls)).size)
+    if deallocator is None:
+        return borrow(cls, source, address, size, count is not None)
     function: Dynamic = 0
     if type(deallocator) is not FunctionType and type(deallocator) is not MethodType:
         known = library_functions.get(cython.cast(i64, cython.cast(Borrowed, deallocator)))
@@ -267,7 +292,6 @@ def adopt_usual(cls: Any, address: Any, count: Any, deallocator: Any) -> Any:
         function, wanted, _ = cython.cast(tuple, known)
         if wanted is not None and wanted is not ctype:
             return None
-    size: i64 = times(length, cython.cast(Layout, layout_in(cls)).size)
     if source is None:
         free = function or Finalizer(deallocator, address)
         return take_address(cls, None, address, size, free, count is not None, False)

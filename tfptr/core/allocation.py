@@ -11,6 +11,7 @@ import cython
 from tfptr.core.access import NO_LINKS, write, write_from
 from tfptr.core.blocks import open_blocks
 from tfptr.core.c_api import (
+    FREE_THREADED,
     Bytes,
     Class,
     Done,
@@ -30,8 +31,18 @@ from tfptr.core.layout import as_i64
 from tfptr.core.memory import LARGEST, Memory, new_memory, note_deallocator, obtain, on_release
 from tfptr.core.pointer import Pointer
 from tfptr.core.scope import attach_to_scope
-from tfptr.core.share import COUNTED, FIXED, Share, memory_of, name_owner, new_share, revoke
+from tfptr.core.share import (
+    COUNTED,
+    FIXED,
+    UNPINNED,
+    Share,
+    memory_of,
+    name_owner,
+    new_share,
+    revoke,
+)
 from tfptr.core.state import NO_SHARE, bind, layout_of, new_pointer, pointer_to, reach
+from tfptr.core.views import elements_in
 from tfptr.errors import ArgumentError
 from tfptr.runtime import as_count, encode_text, lib, native_allocator
 
@@ -117,6 +128,8 @@ def new_block(
     if start < 0:
         key = obtain_block(count, element_size, request, allocator, alignment)
         start = lib.tfp_py_data(key)
+    elif is_counted and not FREE_THREADED:
+        return owning_share(UNPINNED, start, size, True)
     memory = new_memory(key, None)
     untrack(memory)  # until it holds something, it can be in no cycle
     return owning_share(memory, start, size, is_counted)
@@ -165,6 +178,16 @@ def allocate_copy(pointer: P, data: Any, allocator: Any = None) -> P:
     allocate_elements(pointer, size // layout_of(pointer).size, False, allocator, False)
     write(pointer, 0, data)
     return pointer
+
+
+@cython.cfunc
+def allocate_values(pointer: Pointer, values: Any) -> cython.bint:
+    """Likewise, for a copy of what `elements_in` accepts. False for anything else."""
+    export = elements_in(values, pointer._layout)
+    if export is not None:
+        allocate_elements(pointer, export.buffer.len // pointer._layout.size, False, None, False)
+        write_from(pointer, 0, NO_LINKS, cython.cast(i64, export.buffer.buf), export.buffer.len)
+    return export is not None
 
 
 @cython.ccall
@@ -293,7 +316,7 @@ def own_sealed(pointer: P, make_payload: Any) -> P:
     given its address."""
     share = new_block(1, layout_of(pointer).size, 0, None, 64, True)
     share.is_readonly = True
-    memory = cython.cast(Memory, share.memory)
+    memory = cython.cast(Memory, memory_of(share))
     track(memory)
     memory.payload = make_payload(share.start)
     bind(pointer, share, share.start, 1)

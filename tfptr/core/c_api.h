@@ -3,6 +3,7 @@
 #include <frameobject.h>
 #include <stdint.h>
 
+#include "numpy_api.h"
 #include "platform/mapped.h"
 
 /* Sums and products stop at the ends of the range, where no memory is, instead of wrapping. */
@@ -61,6 +62,14 @@ static inline int64_t nearest_i64(PyObject *number) {
     int overflow;
     int64_t value = PyLong_AsLongLongAndOverflow(number, &overflow);
     return overflow ? overflow * INT64_MAX : value;
+}
+
+/* An int, or a scalar such as NumPy's that stands for one. An array of one has a length. */
+static inline int is_index(PyObject *value) {
+    PyTypeObject *type = Py_TYPE(value);
+    return type == &PyLong_Type ||
+           (type->tp_as_number && type->tp_as_number->nb_index && type != &PyBool_Type &&
+            !(type->tp_as_sequence && type->tp_as_sequence->sq_length));
 }
 
 /* Calls a function of cffi's that takes one argument, with none of the general call's checks. */
@@ -168,6 +177,8 @@ static inline void raise_soon(PyObject *error) {
 
 /* A buffer whose exporter is returned, and not kept in it, so that the collector can see that. */
 static inline PyObject *take_buffer(PyObject *source, Py_buffer *buffer) {
+    if (array_buffer(source, buffer))
+        return Py_NewRef(source);
     if (PyObject_GetBuffer(source, buffer, PyBUF_FULL_RO))
         return NULL;
     PyObject *exporter = buffer->obj ? buffer->obj : Py_NewRef(source);
@@ -193,4 +204,3 @@ static inline int export_as(PyObject *exporter, Py_buffer *buffer, int flags) {
 
 #include "binding/calls.h"
 #include "classes.h"
-#include "numpy_api.h"

@@ -13,7 +13,7 @@ from cpython.type cimport PyType_IsSubtype
 from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_Decode
 from libc.math cimport isinf
 from libc.stdint cimport int64_t as i64, uint64_t as u64
-from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strchr
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strchr, strcmp
 
 ctypedef object Dynamic
 ctypedef PyObject *Borrowed
@@ -34,6 +34,7 @@ cdef extern from "c_api.h":
     void store_bits(i64 address, i64 size, u64 bits)
 
     i64 nearest_i64(object)
+    bint is_index(object)
     i64 address_bits "PyLong_AsUnsignedLongLongMask"(object)
     object PyCapsule_New(void *, char *name, void (*)(PyObject *) noexcept)
     object call_one(object function, object argument)

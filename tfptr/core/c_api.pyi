@@ -79,6 +79,7 @@ generator_of: Any
 generic_assign: Any
 generic_attribute: Any
 interrupt_is_pending: Any
+is_index: Any
 is_plain: Any
 isinf: Any
 items_of: Any
@@ -98,6 +99,7 @@ set_item: Any
 set_numpy_handler: Any
 store_bits: Any
 strchr: Any
+strcmp: Any
 swap_call_state: Any
 take_buffer: Any
 thread_serial: Any

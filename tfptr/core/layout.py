@@ -15,16 +15,19 @@ from tfptr.core.c_api import (
     PyBytes_AS_STRING,
     PyBytes_FromStringAndSize,
     i64,
+    is_index,
     isinf,
     load_bits,
     memcpy,
     memset,
     nearest_i64,
     store_bits,
+    strchr,
+    strcmp,
     u64,
 )
 from tfptr.errors import ArgumentTypeError, RangeError
-from tfptr.runtime import as_integer, is_integer
+from tfptr.runtime import as_count, as_integer, is_integer
 
 INFINITY = float("inf")
 
@@ -46,6 +49,7 @@ class Layout:
     name = cython.declare(Dynamic, visibility="readonly")  # NumPy's name for the number type
     kind = cython.declare(cython.char, visibility="readonly")  # a key of NUMBER_KINDS, or 0
     format: bytes  # for the buffer protocol
+    letters: bytes  # every format of one letter that can stand for these numbers
     codec: Any
     values: Any  # the range of an integer type
     least: i64
@@ -65,12 +69,14 @@ class Layout:
 
     def __init__(self, size: Any = 1, code: Any = None) -> None:
         self.code, self.format = code, (code or "B").encode()
-        self.codec = CODECS.get(code)
+        self.codec, self.letters = CODECS.get(code), b""
         self.size = size if code is None else self.codec.size if self.codec else calcsize(code)
         for kind, codes in NUMBER_KINDS.items():
             if code in codes:
                 bits: Dynamic = 8 * self.size
                 self.kind, self.allocates = ord(kind), True
+                # Bytes are bytes, whatever their sign.
+                self.letters = b"bBcs" if code in "bB" else "".join(codes).encode() * (kind != "c")
                 self.name = "bool" if kind == "b" else f"{KIND_NAMES[kind]}{bits}"
                 self.values = (
                     range(-(1 << bits - 1), 1 << bits - 1)
@@ -98,13 +104,20 @@ class Layout:
         return data
 
     def matches(self, buffer_format: Any, item_size: i64) -> cython.bint:
-        """Whether a buffer's elements are of this type. Bytes are bytes, whatever their sign."""
-        code = buffer_format.lstrip("@=<")
-        if item_size != self.size or not self.kind:
-            return False
-        if item_size == 1 and self.kind != ord("b"):
-            return code in ("b", "B", "c", "s", "1s")
-        return code in NUMBER_KINDS[chr(self.kind)]
+        """Whether a buffer's elements are of this type."""
+        return is_format_of(self, buffer_format.encode(), item_size)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def is_format_of(layout: Layout, given: Bytes, item_size: i64) -> cython.bint:
+    while given[0] in b"@=<1":
+        given += 1
+    if item_size != layout.size or not given[0]:
+        return False
+    if given[1]:
+        return not strcmp(given, PyBytes_AS_STRING(layout.format))
+    return bool(strchr(PyBytes_AS_STRING(layout.letters), given[0]) != cython.NULL)
 
 
 @cython.cfunc
@@ -154,7 +167,7 @@ def number_bits(layout: Layout, value: Any) -> u64:
     """For a layout with no codec. Floats round to its precision. No other value may change."""
     bits: u64 = 0
     if layout.kind != ord("f"):
-        whole: i64 = nearest_i64(value) if type(value) is int else HUGE
+        whole: i64 = as_i64(value, "the value") if is_index(value) else HUGE
         if layout.least <= whole <= layout.most and -HUGE < whole < HUGE:
             return whole
         return as_whole_number(layout, value)
@@ -223,4 +236,20 @@ def misfit(layout: Layout, value: Any) -> Any:
 def as_i64(value: Any, what: Any) -> i64:
     """An integer argument. One that does not fit becomes the nearest that does, which is still too
     far for any bounds check."""
-    return nearest_i64(value) if type(value) is int else nearest_i64(as_integer(value, what))
+    return nearest_i64(value) if type(value) is int else nearest_i64(integer_in(value, what))
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(-1, check=False)
+def as_size(value: Any) -> i64:
+    size: i64 = as_i64(value, "the size")
+    return size if size >= 0 else as_count(value, "the size")  # which raises
+
+
+@cython.cfunc
+def integer_in(value: Any, what: Any) -> Any:
+    try:
+        return index(value) if is_index(value) else as_integer(value, what)
+    except TypeError:
+        return as_integer(value, what)  # raises the same, as an error of ours

@@ -1,21 +1,20 @@
-"""Single numbers through a pointer: the elements of typed pointers, and the fields of structs."""
+"""Numbers through a pointer: the elements of typed pointers, and the fields of structs."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cython
 
-from tfptr.core.access import NO_LINKS, bounded_part, part_at, text_length, write, write_from
+from tfptr.core.access import NO_LINKS, copy, range_size, text_length, write, write_from
+from tfptr.core.allocation import allocate_elements
 from tfptr.core.c_api import (
     Bytes,
     Done,
-    PyBuffer_IsContiguous,
-    PyObject_CheckBuffer,
     PySlice_AdjustIndices,
-    PySlice_Unpack,
     PyUnicode_Decode,
     i64,
+    is_index,
     plus,
     store_bits,
     times,
@@ -24,28 +23,32 @@ from tfptr.core.c_api import (
 from tfptr.core.layout import Layout, as_i64, encode_number, number_bits, read_number
 from tfptr.core.links import move_or_fill_all
 from tfptr.core.pointer import Pointer
-from tfptr.core.share import NARROWED, memory_in, same_extent, whole_of
-from tfptr.core.state import (
-    checked_end,
-    memory_at_position,
-    null_error,
-    pointer_to,
-    position_address,
-    reach,
-    reach_in,
-    share_in,
-    unknown_size,
+from tfptr.core.sequence import (
+    Array,
+    elements_left,
+    length_of,
+    offset_of_item,
+    slice_of,
+    unpack_slice,
 )
-from tfptr.core.views import export_of, holds
-from tfptr.errors import ArgumentError, BoundsError
-from tfptr.runtime import MISSING, as_long_count, as_slice, as_span
+from tfptr.core.state import as_field, new_pointer, reach, reach_briefly, reach_in, share_in
+from tfptr.core.views import elements_in, is_listed
+from tfptr.runtime import MISSING, as_long_count, as_span
+
+if TYPE_CHECKING:
+    from typing import SupportsIndex
+
+    from typing_extensions import Self
 
 
 @cython.cfunc
 @cython.inline
 def get_at(pointer: Pointer, layout: Layout, offset: i64) -> Any:
     address: i64 = 0
-    _pin = reach_in(pointer, share_in(pointer), offset, layout.size, False, cython.address(address))
+    is_brief: cython.bint = layout.codec is None
+    _pin = reach_in(
+        pointer, share_in(pointer), offset, layout.size, False, cython.address(address), is_brief
+    )
     return read_number(layout, address)
 
 
@@ -56,7 +59,9 @@ def put_at(pointer: Pointer, layout: Layout, offset: i64, value: Any) -> Done:
     if layout.codec is not None:
         return write(pointer, offset, encode_number(layout, value))
     bits: u64 = number_bits(layout, value)
-    _pin = reach_in(pointer, share_in(pointer), offset, layout.size, True, cython.address(address))
+    _pin = reach_in(
+        pointer, share_in(pointer), offset, layout.size, True, cython.address(address), True
+    )
     store_bits(address, layout.size, bits)
 
 
@@ -70,135 +75,106 @@ def put_number(pointer: Pointer, layout: Layout, offset: Any, value: Any) -> Non
 
 def get_numbers(pointer: Pointer, count: Any) -> list[Any]:
     """`count` elements from the position."""
-    layout, total = pointer._layout, as_i64(count, "the count")
+    layout: Layout = pointer._layout
+    total: i64 = as_i64(count, "the count")
     address: i64 = 0
     _pin = reach(pointer, 0, times(total, layout.size), False, cython.address(address))
-    return [read_number(layout, address + index * layout.size) for index in range(total)]
+    numbers: list[Any] = [None] * total
+    at: i64
+    for at in range(total):
+        numbers[at] = read_number(layout, address + at * layout.size)
+    return numbers
 
 
 def get_text(pointer: Pointer, encoding: bytes, unit: i64 = 1) -> str:
     address: i64 = 0
     size: i64 = times(text_length(pointer, unit), pointer._layout.size)
-    _pin = reach(pointer, 0, size, False, cython.address(address))
+    is_brief: cython.bint = encoding == b"utf-8"  # another codec may be written in Python
+    _pin = reach_in(pointer, share_in(pointer), 0, size, False, cython.address(address), is_brief)
     return PyUnicode_Decode(cython.cast(Bytes, address), size, encoding, b"replace")
 
 
 def put_text(pointer: Pointer, units: bytes, unit: i64 = 1) -> None:
     """Writes encoded text and a terminator, and sets the limit to the end of the text."""
-    limit = as_long_count(pointer._position + len(units) // pointer._layout.size, "the limit")
-    write(pointer, 0, units + bytes(unit * pointer._layout.size))
+    end: i64 = plus(pointer._position, len(units) // pointer._layout.size)
+    limit: i64 = as_field(end, "the limit", as_long_count)
+    write(pointer, 0, units + b"\0\0\0\0"[: unit * pointer._layout.size])
     pointer._limit = limit
 
 
-# ---- Position..limit as a Python sequence ----
+def offset_accessors(layout: Layout) -> tuple[Any, Any]:
+    """Methods that read and write a number at the position, or some bytes past it."""
 
+    def get(self: Pointer, offset: Any = 0, /) -> Any:
+        return get_at(self, layout, as_i64(offset, "the offset"))
 
-@cython.cfunc
-def lacks_length(pointer: Pointer) -> cython.bint:
-    """As a pointer is that C gave, or that was read from a field."""
-    share = share_in(pointer)
-    if pointer._limit or pointer._capacity:
-        return False
-    if share.is_sized or (share.is_stated and not share.is_text):
-        return share.end - position_address(pointer) >= pointer._layout.size
-    return True
+    def put(self: Pointer, first: Any, value: Any = MISSING, /) -> Any:
+        if value is MISSING:
+            put_at(self, layout, 0, first)
+        else:
+            put_at(self, layout, as_i64(first, "the offset"), value)
+        return self
 
-
-@cython.ccall
-@cython.inline
-@cython.exceptval(-1, check=False)
-def length_of(pointer: Pointer) -> i64:
-    """Raises if the pointer is null, or nothing has said how long it is."""
-    if not pointer._address or memory_in(share_in(pointer)) is None:
-        raise null_error(pointer)
-    if not pointer._limit and lacks_length(pointer):
-        raise unknown_size(pointer)
-    return max(0, plus(pointer._limit, -max(pointer._position, -0x7FFF_FFFF_FFFF_FFFF)))
-
-
-@cython.ccall
-@cython.inline
-@cython.exceptval(-1, check=False)
-def offset_of_item(pointer: Pointer, key: Any) -> i64:
-    """For a Python index, where -1 is the last element."""
-    length, index = length_of(pointer), as_i64(key, "the index")
-    if not -length <= index < length:
-        raise BoundsError(f"index {key} is out of range for {length} elements")
-    return times(index + length if index < 0 else index, pointer._layout.size)
-
-
-@cython.cfunc
-def stated_part(pointer: Pointer, offset: i64, count: i64) -> Any:
-    """For `p[:n]`, which says how much C wrote. It is believed of the slice alone."""
-    share, size = share_in(pointer), times(count, pointer._layout.size)
-    if share.is_sized:
-        return bounded_part(type(pointer), pointer, offset, size)
-    address: i64 = 0
-    memory_at_position(pointer, share, cython.address(address))
-    part = same_extent(NARROWED, share, None, whole_of(share))
-    part.start, part.is_stated = plus(address, offset), True
-    part.end = checked_end(part.start, size)
-    part.is_sized = not count  # or a limit of 0 would make it a text of unknown length
-    return pointer_to(type(pointer), part, part.start, count)
-
-
-@cython.ccall
-def slice_of(pointer: Pointer, key: Any) -> Any:
-    start: cython.Py_ssize_t = 0
-    stop: cython.Py_ssize_t = 0
-    step: cython.Py_ssize_t = 0
-    try:
-        PySlice_Unpack(key, cython.address(start), cython.address(stop), cython.address(step))
-    except (TypeError, ValueError):
-        as_slice(key, 0)  # raises the same, as an error of ours
-        raise
-    if step != 1:
-        raise ArgumentError("a pointer cannot skip elements; slice p.numpy() for a step")
-    size: i64 = pointer._layout.size
-    if (
-        not pointer._limit
-        and min(start, stop) >= 0
-        and key.stop is not None
-        and lacks_length(pointer)
-    ):
-        return stated_part(pointer, times(start, size), max(0, stop - start))
-    count: i64 = PySlice_AdjustIndices(
-        length_of(pointer), cython.address(start), cython.address(stop), 1
-    )
-    if not count:  # to JavaCPP's calls, a limit of 0 alone would mean an unknown size
-        return bounded_part(type(pointer), pointer, times(start, size), 0)
-    return part_at(type(pointer), pointer, times(start, size), times(count, size), count)
+    return get, put
 
 
 @cython.cfunc
 def copy_array(
     pointer: Pointer, array: Any, offset: Any, length: Any, into_pointer: cython.bint
 ) -> cython.bint:
-    """Copies to or from a contiguous buffer of the pointer's own numbers. False for anything
-    else."""
-    if isinstance(array, Pointer) or not PyObject_CheckBuffer(array):
+    """Copies to or from what `elements_in` accepts. False for anything else."""
+    is_whole: cython.bint = offset is None and length is None
+    if isinstance(array, Pointer) or (is_listed(array) and not (into_pointer and is_whole)):
         return False
-    export, size = export_of(array), pointer._layout.size
+    export = elements_in(array, pointer._layout)
+    if export is None:
+        return False
     buffer: cython.pointer[cython.Py_buffer] = cython.address(export.buffer)
-    if not (buffer.ndim and holds(export, pointer._layout) and PyBuffer_IsContiguous(buffer, b"C")):
-        return False
+    size: i64 = pointer._layout.size
     start: i64 = 0
-    count: i64 = buffer.len // size
-    if offset is not None or length is not None:
+    count: i64 = cython.cdiv(buffer.len, size)
+    if not is_whole:
         start, count = as_span(count, offset, length)
     elements: i64 = cython.cast(i64, buffer.buf) + start * size
     if into_pointer:
         write_from(pointer, 0, NO_LINKS, elements, count * size)
     elif not buffer.readonly:
-        _pin = reach(pointer, 0, count * size, False, cython.address(start))
+        _pin = reach_briefly(pointer, 0, count * size, False, cython.address(start))
         move_or_fill_all(elements, True, start, count * size)
     return into_pointer or not buffer.readonly
 
 
+@cython.cfunc
+def copy_to_slice(pointer: Pointer, key: Any, values: Any) -> cython.bint:
+    """Likewise, for a slice with no step and just as many values."""
+    start: cython.Py_ssize_t = 0
+    stop: cython.Py_ssize_t = 0
+    if not unpack_slice(key, cython.address(start), cython.address(stop)):
+        return False
+    count: i64 = PySlice_AdjustIndices(
+        length_of(pointer), cython.address(start), cython.address(stop), 1
+    )
+    if isinstance(values, Pointer) and not elements_left(values):
+        return False
+    export, size = elements_in(values, pointer._layout), pointer._layout.size
+    if export is None or export.buffer.len != times(count, size):
+        return False
+    origin: i64 = cython.cast(i64, export.buffer.buf)
+    write_from(pointer, times(start, size), NO_LINKS, origin, export.buffer.len)
+    return True
+
+
 @cython.no_gc_clear
 @cython.cclass
-class Numbers(Pointer):
+class Numbers(Array):
     """The compiled part of the typed pointers."""
+
+    @classmethod
+    def uninitialized(cls, count: SupportsIndex, *, allocator: Any = None) -> Self:
+        """`count` elements that hold whatever was there before, 64-byte aligned."""
+        pointer = new_pointer(cls)
+        allocate_elements(pointer, count, False, allocator, False)
+        return pointer  # type: ignore[return-value]
 
     @cython.binding(False)
     def get(self, first: Any = 0, offset: Any = None, length: Any = None, /) -> Any:
@@ -208,7 +184,7 @@ class Numbers(Pointer):
         `get(array)` and `get(array, offset, length)` fill a list or a writable buffer from the
         position, and return the pointer. Only the allocation bounds them, not the limit.
         """
-        if type(first) is not int or offset is not None or length is not None:
+        if not is_index(first) or offset is not None or length is not None:
             return (
                 self
                 if copy_array(self, first, offset, length, False)
@@ -226,10 +202,12 @@ class Numbers(Pointer):
         that does not fit raises, and then nothing is written. Returns the pointer.
         """
         layout = self._layout
-        if value is MISSING and (type(first) is int or type(first) is float):
+        if value is MISSING and (type(first) is float or is_index(first)):
             put_at(self, layout, 0, first)
-        elif type(first) is int and not more:
+        elif not more and is_index(first):
             put_at(self, layout, times(as_i64(first, "the index"), layout.size), value)
+        elif value is MISSING and isinstance(first, Pointer):
+            copy(self, 0, first, range_size(first))
         elif (
             len(more) > 1
             or (value is MISSING) == bool(more)
@@ -244,16 +222,13 @@ class Numbers(Pointer):
         return get_at(self, self._layout, offset_of_item(self, key))
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
-        if type(key) is slice:
-            self._set_slice(key, value)
-        else:
+        if type(key) is not slice:
             put_at(self, self._layout, offset_of_item(self, key), value)
+        elif not copy_to_slice(self, key, value):
+            self._set_slice(key, value)
 
     def _get(self, array: Any, offset: Any, length: Any) -> Any:
         raise NotImplementedError
 
     def _put(self, first: Any, value: Any, more: tuple[Any, ...]) -> None:
-        raise NotImplementedError
-
-    def _set_slice(self, key: Any, values: Any) -> None:
         raise NotImplementedError

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, overload
 import cython
 
 from tfptr.core.access import fill, range_size, window_of
-from tfptr.core.adoption import adopt_usual
-from tfptr.core.allocation import allocate_elements, allocate_text
+from tfptr.core.adoption import adopt_usual, bare_address, point_at
+from tfptr.core.allocation import allocate_elements, allocate_text, allocate_values
 from tfptr.core.arrays import arrange, as_dtype
 from tfptr.core.c_api import (
     Borrowed,
@@ -27,6 +27,7 @@ from tfptr.core.c_api import (
     exact_method,
     export_as,
     i64,
+    is_index,
     layout_in,
     new_array,
     times,
@@ -39,6 +40,7 @@ from tfptr.core.share import (
     Share,
     close_share,
     count_of,
+    is_open,
     memory_in,
     retain_share,
     whole_of,
@@ -56,7 +58,7 @@ from tfptr.core.state import (
     share_in,
     state_size,
 )
-from tfptr.core.views import PLAIN_BYTES, new_view, share_buffer
+from tfptr.core.views import PLAIN_BYTES, is_listed, new_view, share_buffer
 from tfptr.runtime import MISSING, as_long, as_long_count, ffi
 
 if TYPE_CHECKING:
@@ -106,7 +108,10 @@ class Pointer:
 
     def address(self) -> int:
         """The address of element 0, whatever the position; 0 once the pointer is closed."""
-        return 0 if memory_in(share_in(self)) is None else self._address
+        return self._address if is_open(share_in(self)) else 0
+
+    def __bool__(self) -> cython.bint:
+        return self._address != 0 and is_open(share_in(self))
 
     def setNull(self) -> None:
         """Makes this one pointer null, and frees nothing."""
@@ -164,7 +169,7 @@ class Pointer:
         cast = new_pointer(concrete_class(first) if is_class else type(self))
         cast_from(cast, self)
         # JavaCPP's subclasses override one form.
-        if is_class or cython.cast(Dynamic, type(self)).__base__ is Pointer:
+        if is_class or is_untyped_pointer(self):
             cast._position = max(0, cast._position)
         size: i64 = self._layout.size
         new_size: i64 = cast._layout.size
@@ -344,18 +349,28 @@ def call_class(
 
 
 @cython.cfunc
+def is_untyped_pointer(pointer: Pointer) -> cython.bint:
+    """Whether its class is `tfptr.Pointer` itself."""
+    return cython.cast(Dynamic, type(pointer)).__base__ is Pointer
+
+
+@cython.cfunc
 @cython.inline
 def construct(pointer: Pointer, source: Any) -> cython.bint:
     """The common constructors. False if `source` needs another."""
     layout = pointer._layout
-    if type(source) is int and layout.allocates:
+    if layout.allocates and is_index(source):
         allocate_elements(pointer, source, True, None, False)
     elif source is MISSING and layout.allocates and not layout.kind:
         allocate_elements(pointer, 1, True, None, False)
     elif isinstance(source, Pointer) and layout is not UNDECLARED:
         cast_from(pointer, source)
-    elif not layout.kind or layout.array_type is None:
+    elif not (layout.kind and layout.array_type is not None) and not is_untyped_pointer(pointer):
         return False
+    elif layout.kind and (is_listed(source) or type(source) is bytes):
+        return allocate_values(pointer, source)
+    elif (address := bare_address(source)) is not None:
+        point_at(pointer, None, address, None)
     elif type(source) is str and layout.encoding is not None:
         allocate_text(pointer, source)
     else:

@@ -7,17 +7,17 @@ from typing import Any
 import cython
 
 from tfptr.core.access import load, store
-from tfptr.core.c_api import i64, times
+from tfptr.core.c_api import i64, is_index, times
 from tfptr.core.layout import as_i64
-from tfptr.core.numbers import length_of
 from tfptr.core.pointer import Pointer
+from tfptr.core.sequence import Array, length_of
 from tfptr.core.state import concrete_class
 from tfptr.runtime import MISSING
 
 
 @cython.no_gc_clear
 @cython.cclass
-class Pointers(Pointer):
+class Pointers(Array):
     """The compiled part of `tfptr.PointerPointer`."""
 
     def get(self, first: Any = 0, index: Any = 0, /) -> Any:
@@ -32,9 +32,21 @@ class Pointers(Pointer):
         position. Texts, bytes and typed arrays are copied."""
         if value is MISSING and isinstance(first, Pointer):
             store(self, 0, first, Pointer)
+        elif value is not MISSING and not more and is_index(first):
+            self._put_at(times(as_i64(first, "the index"), 8), value)
         else:
             self._put(first, () if value is MISSING else (value, *more))
         return self
+
+    def _get_at(self, offset: Any) -> Any:
+        return load(self._layout.classes[0], self, offset)
+
+    def _put_at(self, offset: Any, value: Any) -> None:
+        is_pointer: cython.bint = value is None or isinstance(value, Pointer)
+        store(self, offset, value if is_pointer else self._entry(value), Pointer)
+
+    def _entry(self, value: Any) -> Any:
+        raise NotImplementedError
 
     def _put(self, first: Any, more: tuple[Any, ...]) -> None:
         raise NotImplementedError

@@ -29,8 +29,8 @@ from tfptr.core.share import (
     COUNTED,
     Share,
     close_share,
+    is_open,
     members_ended,
-    memory_in,
     retain_share,
     whole_of,
 )
@@ -305,7 +305,7 @@ class PointerScope(Block):
 def detached_share(scope: PointerScope, pointer: Pointer) -> Share | None:
     """None if the pointer is null, and so has left already."""
     share = whole_of(share_in(pointer))
-    if not pointer._address or memory_in(share) is None:
+    if not pointer._address or not is_open(share):
         return None
     if not remove_member(scope, share) and not has_left(share):
         raise ArgumentError(f"this {type(pointer).__name__} is not attached to this scope")

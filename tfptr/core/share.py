@@ -14,12 +14,16 @@ from tfptr.core.c_api import (
     Flag,
     Py_REFCNT,
     atomic_add,
+    call_one,
     disown_reference_count,
     i64,
+    pause_collector,
+    resume_collector,
+    untrack,
 )
 from tfptr.core.holders import parts_of, set_disowned
 from tfptr.core.interrupts import run_each
-from tfptr.core.memory import Guard, Memory, count_pin, on_release
+from tfptr.core.memory import Guard, Memory, c_drop, count_pin, new_memory, on_release
 from tfptr.errors import RangeError
 from tfptr.runtime import lib
 
@@ -39,6 +43,10 @@ NARROWED = cython.declare(cython.char, 3)  # the same as to its parent, of which
 MANAGED = cython.declare(cython.char, 0)
 FOREIGN = cython.declare(cython.char, 1)
 MALLOC = cython.declare(cython.char, 2)
+
+# Stands for the Memory of a new block until something needs a pin, which many blocks never do. The
+# block's key is the share's `start`. Only the GIL makes an access with no pin safe.
+UNPINNED = cython.declare(Memory, new_memory(None, None))
 
 
 @cython.final
@@ -78,7 +86,9 @@ class Share:
 
     def __dealloc__(self) -> None:
         leave_guard(self, self.memory)
-        if self.is_owner and self.memory is not None:
+        if self.memory is UNPINNED:
+            call_one(c_drop, self.start)
+        elif self.is_owner and self.memory is not None:
             self.link = None
             memory, self.memory = self.memory, None
             let_go(memory)
@@ -133,9 +143,18 @@ def foreign_share(memory: Memory, address: i64, size: i64 = 0) -> Share:
 
 @cython.cfunc
 @cython.inline
-def memory_in(share: Share) -> Memory | None:
-    """`memory_of`, for the compiler to inline."""
-    return share.memory if not FREE_THREADED and share.parent is None else memory_of(share)
+def memory_in(share: Share, is_brief: cython.bint = False) -> Memory | None:
+    """`memory_of`, for the compiler to inline. A caller that is brief runs no other code and keeps
+    the GIL while it uses the bytes, and may be given UNPINNED."""
+    if FREE_THREADED or share.parent is not None or (not is_brief and share.memory is UNPINNED):
+        return memory_of(share)
+    return share.memory
+
+
+@cython.cfunc
+@cython.inline
+def is_open(share: Share) -> cython.bint:
+    return memory_in(share, True) is not None
 
 
 @cython.ccall
@@ -144,11 +163,23 @@ def memory_of(share: Share) -> Memory | None:
     with cython.critical_section(share):
         memory, parent = share.memory, share.parent
     if parent is None:
-        return memory
+        return first_pin(share) if memory is UNPINNED else memory
     memory = memory_of(parent)
     # The parent of borrowed pointers is not ended if the collector has hidden it from the Guard.
     if memory is not None and memory.is_loan and cython.cast(Guard, memory.guard).is_closed:
         return None
+    return memory
+
+
+@cython.cfunc
+def first_pin(share: Share) -> Memory:
+    key: Dynamic = share.start
+    was_running = pause_collector()
+    try:
+        memory = share.memory = new_memory(key, None)
+    finally:
+        resume_collector(was_running)
+    untrack(memory)  # until it holds something, it can be in no cycle
     return memory
 
 
@@ -238,7 +269,9 @@ def end_share(
     del link
     if share.attachments:
         atomic_add(cython.address(members_ended), 1)
-    if memory is not None and share.is_owner:
+    if memory is UNPINNED:
+        call_one(c_drop, share.start)
+    elif memory is not None and share.is_owner:
         if by_call:
             memory.is_closed = True
             if memory.is_disowned:  # as in JavaCPP, this still frees what deallocate(False) left
@@ -262,7 +295,7 @@ def revoke(share: Share, reason: Any = None) -> cython.bint:
 @cython.inline
 def close_share(share: Share, whatever_count: cython.bint) -> cython.bint:
     share = whole_of(share)
-    if share.kind == FIXED or (share.kind == CLOSABLE and memory_of(share) is None):
+    if share.kind == FIXED or (share.kind == CLOSABLE and not is_open(share)):
         return False
     return end_share(share, whatever_count, True, None)
 
@@ -285,7 +318,7 @@ def retain_share(share: Share) -> Done:
 @cython.cfunc
 def count_of(share: Share) -> cython.int:
     share = whole_of(share)
-    return share.count if is_counted(share) and memory_of(share) is not None else -1
+    return share.count if is_counted(share) and is_open(share) else -1
 
 
 @cython.ccall

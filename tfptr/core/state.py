@@ -21,11 +21,13 @@ from tfptr.core.c_api import (
 )
 from tfptr.core.exit import AT_EXIT, exiting_thread
 from tfptr.core.layout import Layout, as_i64
+from tfptr.core.links import long_job
 from tfptr.core.memory import Memory
 from tfptr.core.pointer import Pointer
 from tfptr.core.share import (
     FIXED,
     Share,
+    is_open,
     memory_in,
     new_share,
     root_of,
@@ -188,6 +190,16 @@ def reach(
 
 @cython.cfunc
 @cython.inline
+def reach_briefly(
+    pointer: Pointer, offset: i64, size: i64, writes: cython.bint, found: cython.pointer[i64]
+) -> Memory:
+    """As `reach`, for a caller that runs no other code until it is done with the bytes. From
+    `long_job` bytes it may give up the GIL."""
+    return reach_in(pointer, share_in(pointer), offset, size, writes, found, size < long_job)
+
+
+@cython.cfunc
+@cython.inline
 def reach_in(
     pointer: Pointer,
     share: Share,
@@ -195,8 +207,9 @@ def reach_in(
     size: i64,
     writes: cython.bint,
     found: cython.pointer[i64],
+    is_brief: cython.bint = False,
 ) -> Memory:
-    memory = memory_in(share)
+    memory = memory_in(share, is_brief)
     found[0] = plus(position_address(pointer), offset)
     is_inside: cython.bint = share.start <= found[0] and 0 <= size <= share.end - found[0]
     if memory is None or not pointer._address or not is_inside or (writes and share.is_readonly):
@@ -208,7 +221,7 @@ def reach_in(
 def refuse_access(
     pointer: Pointer, share: Share, address: i64, size: i64, is_inside: cython.bint
 ) -> Done:
-    if memory_in(share) is None or not pointer._address:
+    if not is_open(share) or not pointer._address:
         raise null_error(pointer)
     if not is_inside:
         raise bounds_error(pointer, share, address, size)

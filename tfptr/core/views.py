@@ -14,6 +14,7 @@ from tfptr.core.c_api import (
     PyBUF_STRIDES,
     PyBUF_WRITABLE,
     PyBuffer_IsContiguous,
+    PyObject_CheckBuffer,
     copy_buffer,
     fence,
     i64,
@@ -21,7 +22,7 @@ from tfptr.core.c_api import (
     strchr,
     take_buffer,
 )
-from tfptr.core.layout import Layout
+from tfptr.core.layout import Layout, is_format_of
 from tfptr.core.memory import Guard, Memory, count_pin, new_memory
 from tfptr.core.share import CLOSABLE, Share, new_share
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError, NullPointerError
@@ -131,10 +132,29 @@ def holds(export: Export, layout: Layout) -> cython.bint:
     """Whether the buffer's elements are the layout's numbers."""
     given: Bytes = export.buffer.format
     if given == cython.NULL:
-        return layout.matches("B", 1)
-    if given[0] == cython.cast(Bytes, layout.format)[0] and not given[1]:
-        return layout.kind != 0
-    return layout.matches(given.decode(), export.buffer.itemsize)
+        given = b"B"
+    return is_format_of(layout, given, export.buffer.itemsize)
+
+
+@cython.cfunc
+@cython.inline
+def is_listed(values: Any) -> cython.bint:
+    return type(values) is list or type(values) is tuple
+
+
+@cython.cfunc
+def elements_in(values: Any, layout: Layout) -> Export | None:
+    """The bytes of a list or a tuple, or of a contiguous buffer of the layout's own numbers."""
+    if is_listed(values):
+        return export_of(layout.pack(values))
+    if not PyObject_CheckBuffer(values):
+        return None
+    export = export_of(values)
+    buffer: cython.pointer[cython.Py_buffer] = cython.address(export.buffer)
+    fits: cython.bint = (
+        buffer.ndim and holds(export, layout) and PyBuffer_IsContiguous(buffer, b"C")
+    )
+    return export if fits else None
 
 
 @cython.cfunc

@@ -9,7 +9,7 @@ from tfptr import core
 from tfptr.core import layout_of
 from tfptr.errors import ArgumentError
 from tfptr.pointers.pointer import Pointer
-from tfptr.runtime import LONG_MAX, as_list, as_slice
+from tfptr.runtime import as_list, as_slice
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -23,9 +23,8 @@ PICKLE_FORMAT = 1
 public_classes: dict[str, type] = {}
 
 
-class ArrayPointer(Pointer):
-    """A subclass says how to get and put the element at an offset and, if it pickles by value, how
-    to do that."""
+class ArrayPointer(core.Array, Pointer):
+    """A subclass that pickles by value can say how to do that."""
 
     __slots__ = ()
 
@@ -43,34 +42,17 @@ class ArrayPointer(Pointer):
         pickles = cls.__reduce_ex__ is not Pointer.__reduce_ex__
         return pickles and cls._pickle_contents is ArrayPointer._pickle_contents
 
-    def _get_at(self, offset: int) -> Any:
-        raise NotImplementedError
-
-    def _put_at(self, offset: int, value: Any) -> None:
-        raise NotImplementedError
-
-    def __len__(self) -> int:
-        return min(max(0, self.limit() - self.position()), LONG_MAX)
-
     def __iter__(self) -> Iterator[Any]:
         size = layout_of(self).size
         return map(self._get_at, range(0, core.length_of(self) * size, size))
 
-    def __getitem__(self, key: Any, /) -> Any:
-        if type(key) is slice:
-            return core.slice_of(self, key)
-        return self._get_at(core.offset_of_item(self, key))
-
-    def __setitem__(self, key: SupportsIndex | slice, value: Any, /) -> None:
-        if type(key) is not slice:
-            self._put_at(core.offset_of_item(self, key), value)
-            return
+    def _set_slice(self, key: slice, value: Any) -> None:
         indices = as_slice(key, core.length_of(self))
         check_assignment(self, indices)
         values = as_list(value, "the values")
         if len(values) != len(indices):
             raise ArgumentError(f"cannot assign {len(values)} values to {len(indices)} elements")
-        core.scatter(self, indices, staged(type(self), values))
+        core.scatter(self, indices, core.staged(type(self), values))
 
     def _pickle_contents(self, protocol: SupportsIndex) -> Any:
         return stored_bytes(self, protocol)
@@ -92,14 +74,6 @@ class ArrayPointer(Pointer):
 def check_assignment(pointer: Pointer, indices: range) -> None:
     reach = max(indices[0], indices[-1]) + 1 if indices else 0
     core.view(pointer, 0, reach * layout_of(pointer).size, True)
-
-
-def staged(cls: type[ArrayPointer], values: list[Any]) -> ArrayPointer:
-    """The values in scratch memory, from where one call can then copy them all or none."""
-    scratch, size = core.scratch(cls, len(values)), layout_of(cls).size
-    for index, value in enumerate(values):
-        scratch._put_at(index * size, value)
-    return scratch
 
 
 def stored_offsets(pointer: Pointer) -> range:

@@ -15,7 +15,6 @@ from tfptr.pointers.typed import CharPointer
 from tfptr.runtime import MISSING, as_charset, as_count, encode_text, unit_size
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import SupportsIndex
 
     import numpy as np  # noqa: F401
@@ -44,22 +43,11 @@ class _Setter(Generic[T]):
         def __call__(self, first: Any, value: Any = ..., /) -> BytePointer: ...
 
 
-def _offset_and_value(first: Any, value: Any) -> tuple[Any, Any]:
-    return (0, first) if value is MISSING else (first, value)
-
-
 def _accessors(name: str, layout: Layout) -> tuple[Any, Any]:
-    def get(self: BytePointer, offset: SupportsIndex = 0, /) -> Any:
-        return core.get_number(self, layout, offset)
-
-    def put(self: BytePointer, first: Any, value: Any = MISSING, /) -> BytePointer:
-        core.put_number(self, layout, *_offset_and_value(first, value))
-        return self
-
+    get, put = core.offset_accessors(layout)
     get.__doc__ = f"Reads the {layout.name} at the position, or `offset` bytes past it."
     put.__doc__ = f"`put{name}(v)` and `put{name}(offset, v)` write the {layout.name} there."
-    accessors: tuple[Callable[..., Any], ...] = (get, put)
-    for accessor in accessors:
+    for accessor in get, put:
         accessor.__name__ += name
         accessor.__qualname__ = f"BytePointer.{accessor.__name__}"
     return get, put
@@ -121,9 +109,7 @@ class BytePointer(NumberPointer[int, "np.int8"], layout=number_layout("b", "char
     strxfrm = staticmethod(cstrings.strxfrm)
 
     def _construct(self, source: Any, more: tuple[Any, ...], allocator: Any) -> None:
-        if type(source) is bytes and not more:
-            core.allocate_copy(self, source, allocator)
-        elif isinstance(source, os.PathLike) and not more:
+        if isinstance(source, os.PathLike) and not more:
             core.allocate_text(self, os.fsencode(source), allocator)
         elif isinstance(source, str) and more:
             core.allocate_text(self, self._encode_text(source, *more), allocator, unit_size(*more))
@@ -160,7 +146,8 @@ class BytePointer(NumberPointer[int, "np.int8"], layout=number_layout("b", "char
     def putPointerValue(self, offset: SupportsIndex, pointer: Pointer | None, /) -> Self: ...
     def putPointerValue(self, first: Any, pointer: Any = MISSING, /) -> Self:
         """Stores a pointer likewise, which pins its target while it is there."""
-        core.store(self, *_offset_and_value(first, pointer), Pointer)
+        offset, target = (0, first) if pointer is MISSING else (first, pointer)
+        core.store(self, offset, target, Pointer)
         return self
 
     @staticmethod

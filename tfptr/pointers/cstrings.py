@@ -8,7 +8,7 @@ from weakref import ref
 
 from tfptr import core
 from tfptr.errors import NullPointerError
-from tfptr.runtime import as_count, as_integer, ffi, lib, wrong_type
+from tfptr.runtime import LONG_MAX, as_count, as_integer, ffi, lib, wrong_type
 
 if TYPE_CHECKING:
     from typing import SupportsIndex
@@ -34,16 +34,44 @@ def _text(string: object, most: SupportsIndex | None = None) -> bytes:
     return core.read(pointer, 0, core.terminated_length(pointer, limit))
 
 
+def _prefix(string: Any, most: int) -> bytes:
+    """At most so many bytes, with the terminator if it is among them."""
+    length = core.terminated_length(_checked(string), most)
+    return core.read(string, 0, length + (length < most))
+
+
+# These three read longer and longer prefixes. So each takes time in proportion to how far it goes,
+# and a loop of searches over a long string is linear.
+
+
+def _find(string: object, part: bytes, most: int = 256) -> int:
+    text = _prefix(string, most)
+    at = text.find(part)
+    return at if at >= 0 or not text[-1] else _find(string, part, 4 * most)
+
+
+def _compare(left: object, right: object, limit: int, most: int = 256) -> int:
+    size = most if most < limit else limit
+    one, other = _prefix(left, size), _prefix(right, size)
+    if one != other:
+        return 1 if one > other else -1
+    return 0 if size == limit or not one[-1] else _compare(left, right, limit, 4 * most)
+
+
+def _spans(
+    string: object, skipped: bytes, stops: bytes | None, most: int = 256
+) -> tuple[int, int, bool]:
+    """Where the first bytes of `skipped` end, where the next of `stops` is, and whether that is the
+    terminator. With no `stops`, any byte will do."""
+    text = _prefix(string, most)
+    start = len(text) - len(text.lstrip(skipped))
+    ends = [start] if stops is None else [text.find(stop, start) for stop in {0, *stops}]
+    end = min((each for each in ends if 0 <= each < len(text)), default=None)
+    return _spans(string, skipped, stops, 4 * most) if end is None else (start, end, not text[end])
+
+
 def _at(string: S, offset: int) -> S | None:
     return None if offset < 0 else core.pinning_pointer(type(string), string, offset)
-
-
-def _order(left: bytes, right: bytes) -> int:
-    return (left > right) - (left < right)
-
-
-def _span_outside(text: bytes, stops: bytes) -> int:
-    return min((at for stop in set(stops) if (at := text.find(stop)) >= 0), default=len(text))
 
 
 def _low_byte(byte: object) -> int:
@@ -57,12 +85,12 @@ def strlen(string: BytePointer, /) -> int:
 
 def strcmp(left: BytePointer, right: BytePointer, /) -> int:
     """Negative, zero or positive, as `left` sorts before, with or after `right`."""
-    return _order(_text(left), _text(right))
+    return _compare(left, right, LONG_MAX)
 
 
 def strncmp(left: BytePointer, right: BytePointer, count: SupportsIndex, /) -> int:
     """As `strcmp`, over at most `count` bytes."""
-    return _order(_text(left, count), _text(right, count))
+    return _compare(left, right, as_count(count, "the count"))
 
 
 def strcoll(left: BytePointer, right: BytePointer, /) -> int:
@@ -109,7 +137,7 @@ def strncat(target: S, source: BytePointer, count: SupportsIndex, /) -> S:
 
 def strchr(string: S, byte: SupportsIndex, /) -> S | None:
     """A pointer to the first such byte, or None."""
-    return _at(string, (_text(string) + b"\0").find(_low_byte(byte)))
+    return _at(string, _find(string, bytes([_low_byte(byte)])))
 
 
 def strrchr(string: S, byte: SupportsIndex, /) -> S | None:
@@ -119,25 +147,23 @@ def strrchr(string: S, byte: SupportsIndex, /) -> S | None:
 
 def strstr(string: S, part: BytePointer, /) -> S | None:
     """A pointer to the first occurrence of `part`, or None."""
-    return _at(string, _text(string).find(_text(part)))
+    return _at(string, _find(string, _text(part)))
 
 
 def strspn(string: BytePointer, allowed: BytePointer, /) -> int:
     """The length of the start of `string` that holds only bytes of `allowed`."""
-    text = _text(string)
-    return len(text) - len(text.lstrip(_text(allowed)))
+    return _spans(string, _text(allowed), None)[0]
 
 
 def strcspn(string: BytePointer, stops: BytePointer, /) -> int:
     """The length of the start of `string` that holds no byte of `stops`."""
-    return _span_outside(_text(string), _text(stops))
+    return _spans(string, b"", _text(stops))[1]
 
 
 def strpbrk(string: S, stops: BytePointer, /) -> S | None:
     """A pointer to the first byte that is in `stops`, or None."""
-    text = _text(string)
-    offset = _span_outside(text, _text(stops))
-    return _at(string, offset if offset < len(text) else -1)
+    _, offset, is_end = _spans(string, b"", _text(stops))
+    return None if is_end else _at(string, offset)
 
 
 def strtok(string: S | None, separators: BytePointer, /) -> S | None:
@@ -147,7 +173,7 @@ def strtok(string: S | None, separators: BytePointer, /) -> S | None:
     if rest is None:
         return None
     core.view(rest, 0, 0, True)
-    start, end, is_last = _next_token(rest, stops)
+    start, end, is_last = _spans(rest, stops, stops)
     token: S | None = _at(rest, start) if start < end else None
     unread: Any = None if is_last else _at(rest, end + 1)
     # Held weakly, or an unfinished string could not be freed.
@@ -169,16 +195,3 @@ def _unread() -> BytePointer | None:
         raise NullPointerError("the string that strtok was reading has been freed")
     rest: BytePointer = core.pointer_to(kind, share, address)
     return rest
-
-
-def _next_token(string: BytePointer, stops: bytes) -> tuple[int, int, bool]:
-    """Where it starts and ends, and whether the string ends there. A long string is read only as
-    far as needed, so that cutting it all up takes linear time."""
-    most = 64
-    while True:
-        text = _text(string, most)
-        start = len(text) - len(text.lstrip(stops))
-        end = start + _span_outside(text[start:], stops)
-        if end < most:
-            return start, end, end == len(text)
-        most *= 4

@@ -140,11 +140,6 @@ class NumberPointer(core.Numbers, ArrayPointer, Generic[T, Scalar]):
             raise ArgumentTypeError(f"a {type(self).__name__} takes no charset")
         return core.encode_units(self, text)
 
-    @classmethod
-    def uninitialized(cls, count: SupportsIndex, *, allocator: object = None) -> Self:
-        """`count` elements that hold whatever was there before, 64-byte aligned."""
-        return core.allocate(core.blank(cls), count, allocator, False)
-
     def __iter__(self) -> Iterator[T]:
         if layout_of(self).code in ("e", "Zf", "Zd"):  # a memoryview cannot read these
             return map(self.get, range(core.length_of(self)))
@@ -212,13 +207,6 @@ class NumberPointer(core.Numbers, ArrayPointer, Generic[T, Scalar]):
     def _encode(self, values: Any, offset: object = None, length: object = None) -> Any:
         """Some of `values` as the bytes of this pointer's elements, with no copy if they are."""
         layout = layout_of(self)
-        if (
-            type(values) is bytes
-            and layout.code in ("b", "B")
-            and offset is None
-            and length is None
-        ):
-            return values
         view = None if isinstance(values, (list, tuple)) else buffer_of(values)
         if view is None:
             sequence = values if isinstance(values, (list, tuple)) else list(values)

@@ -259,9 +259,6 @@ class Pointer(core.Pointer):
         """The low 32 bits of the address, as a Java int."""
         return (self.address() + 2**31) % 2**32 - 2**31
 
-    def __bool__(self) -> bool:
-        return self.address() != 0
-
     def toString(self) -> str:
         """The class, address, position, limit and capacity."""
         return (
@@ -315,17 +312,12 @@ class Pointer(core.Pointer):
     @staticmethod
     def memcmp(first: Pointer, second: Pointer, size: SupportsIndex, /) -> int:
         """Compares `size` bytes from each position: negative, zero or positive."""
-        left, right = (
-            as_pointer(first, "the first pointer"),
-            as_pointer(second, "the second pointer"),
-        )
-        return core.compare(left, right, as_count(size, "the size"))
+        return core.compare(first, second, size)
 
     @staticmethod
     def memmove(target: P, source: Pointer, size: SupportsIndex, /) -> P:
         """Copies `size` bytes between the positions, which may overlap. Returns `target`."""
-        as_pointer(target, "the target")
-        core.copy(target, 0, as_pointer(source, "the source"), as_count(size, "the size"))
+        core.copy(as_pointer(target, "the target"), 0, as_pointer(source, "the source"), size)
         return target
 
     memcpy = memmove
@@ -333,7 +325,7 @@ class Pointer(core.Pointer):
     @staticmethod
     def memset(target: P, byte: SupportsIndex, size: SupportsIndex, /) -> P:
         """Sets `size` bytes from the position. Returns `target`."""
-        core.fill(as_pointer(target, "the target"), byte, as_count(size, "the size"))
+        core.fill(as_pointer(target, "the target"), byte, size)
         return target
 
     @staticmethod
@@ -369,9 +361,7 @@ def point_at(pointer: Pointer, source: object) -> bool:
     if source is None or source is MISSING or isinstance(source, Pointer):
         core.cast_from(pointer, source if isinstance(source, Pointer) else None)
     elif is_c_pointer(source):
-        address, size = c_extent(source)
-        if address:
-            core.point_at(pointer, source, address, size)
+        core.point_at(pointer, source, *c_extent(source))
     else:
         view = buffer_of(source)
         return view is not None and core.wrap(pointer, view)

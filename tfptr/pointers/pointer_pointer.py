@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from tfptr import core
 from tfptr.core import layout_of
 from tfptr.pointers import ctypes_types, typed
-from tfptr.pointers.arrays import ArrayPointer, staged
+from tfptr.pointers.arrays import ArrayPointer
 from tfptr.pointers.byte_pointer import BytePointer
 from tfptr.pointers.foreign import buffer_of
 from tfptr.pointers.numbers import number_layout
@@ -48,12 +48,6 @@ def _copy_of(value: Any, charset: str) -> Pointer:
     raise wrong_type("each element", "a Pointer, a text, bytes, a typed array or None", value)
 
 
-def _entry(value: object, charset: str = "utf-8") -> Pointer | None:
-    if value is None or isinstance(value, Pointer):
-        return value
-    return core.pinning_pointer(Pointer, _copy_of(value, charset), 0, True)
-
-
 def pointers_layout(classes: list[type[Pointer]]) -> core.Layout:
     """The elements are read as the first of `classes`."""
     layout = number_layout("Q", "void *")
@@ -79,14 +73,14 @@ class PointerPointer(core.Pointers, ArrayPointer, layout=pointers_layout([Pointe
             core.allocate(self, source, allocator)
             return
         if isinstance(source, (list, tuple)) and len(more) <= 1:
-            entries = [_entry(value, *more) for value in source]
+            entries = [self._entry(value, *more) for value in source] if more else list(source)
         elif more or isinstance(source, (str, bytes)):
             entries = [source, *more]
         elif point_at(self, source):
             return
         else:
             entries = as_list(source, "the argument")
-        scratch = staged(PointerPointer, entries)
+        scratch = core.staged(PointerPointer, entries)
         core.copy(
             core.allocate(self, len(entries), allocator), 0, scratch, len(entries) * WORD_SIZE
         )
@@ -94,14 +88,13 @@ class PointerPointer(core.Pointers, ArrayPointer, layout=pointers_layout([Pointe
     def _ctypes_type(self) -> Any:
         return ctypes_types.for_pointers()
 
-    def _get_at(self, offset: int) -> Any:
-        return core.load(layout_of(self).classes[0], self, offset)
-
-    def _put_at(self, offset: int, value: object) -> None:
-        core.store(self, offset, _entry(value), Pointer)
+    def _entry(self, value: object, charset: str = "utf-8") -> Pointer | None:
+        if value is None or isinstance(value, Pointer):
+            return value
+        return core.pinning_pointer(Pointer, _copy_of(value, charset), 0, True)
 
     def _put_all(self, values: list[Any]) -> Self:
-        core.copy(self, 0, staged(PointerPointer, values), len(values) * WORD_SIZE)
+        core.copy(self, 0, core.staged(PointerPointer, values), len(values) * WORD_SIZE)
         return self
 
     if TYPE_CHECKING:
@@ -143,7 +136,7 @@ class PointerPointer(core.Pointers, ArrayPointer, layout=pointers_layout([Pointe
         or `putString("a", "b")`."""
         rest = () if second is MISSING else (second, *more)
         if isinstance(texts, str):
-            entries = [_entry(text) for text in (texts, *rest)]
+            entries = [self._entry(text) for text in (texts, *rest)]
         else:
-            entries = [_entry(text, *rest[:1]) for text in as_list(texts, "the texts")]
+            entries = [self._entry(text, *rest[:1]) for text in as_list(texts, "the texts")]
         return self._put_all(entries)

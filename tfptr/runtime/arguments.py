@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import codecs
-from functools import singledispatch
+from functools import lru_cache, singledispatch
 from operator import index
 from typing import Any
 
@@ -106,6 +106,11 @@ def as_list(values: Any, what: str) -> list[Any]:
 def as_charset(charset: object) -> str:
     if not isinstance(charset, str):
         raise wrong_type("the charset", "a name such as 'UTF-8'", charset)
+    return _codec_name(charset)
+
+
+@lru_cache(64)
+def _codec_name(charset: str) -> str:
     try:
         "".encode(charset)  # refuses codecs that are not for text, such as "hex"
         return codecs.lookup(charset).name
