@@ -30,7 +30,7 @@ NATIVE = "tfptr._native"
 CORE_FILES = """interrupts memory share table holders links layout views numpy_api arrays state
     pointer access allocation adoption heap sequence numbers pointers blocks scope arena vector
     vector_loop capsules families handle user_data conversion watches callbacks arguments calls
-    fields library inbox cycles exit""".split()
+    fields library inbox garbage cycles exit""".split()
 COMPILED = {
     "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
     "tfptr.framework.buffer_data": ["tfptr/framework/buffer_data.py"],

@@ -2,11 +2,13 @@
 
 import gc
 import threading
+import weakref
 
+import numpy as np
 import pytest
 
 import tfptr
-from tests.support import Freed, Ledger, foreign, unraisable
+from tests.support import FREE_THREADED, Freed, Ledger, foreign, unraisable
 from tfptr import BytePointer, PointerPointer, TF_Buffer
 
 
@@ -37,7 +39,21 @@ KEEPS = {
 }
 
 
-@pytest.mark.parametrize("keep", KEEPS.values(), ids=list(KEEPS))
+ARRAYS = {
+    "an array": lambda pointer: pointer.numpy(),
+    "the pointer and parts of an array": lambda pointer: [pointer, *pointer.numpy((2, 4))],
+    "np.frombuffer": lambda pointer: np.frombuffer(pointer, "B"),
+    "np.ndarray": lambda pointer: np.ndarray(8, "B", pointer),
+    "a subclass of arrays": lambda pointer: np.ma.array(pointer.numpy()),
+    "an array over an element": lambda pointer: PointerPointer([pointer]).numpy(),
+    "a pointer over an array": lambda pointer: BytePointer(pointer.numpy()),
+}
+with_gil = pytest.mark.skipif(FREE_THREADED, reason="with no GIL, arrays are not searched")
+CASES = [pytest.param(keep, id=name) for name, keep in KEEPS.items()]
+CASES += [pytest.param(keep, id=name, marks=with_gil) for name, keep in ARRAYS.items()]
+
+
+@pytest.mark.parametrize("keep", CASES)
 def test_a_cycle_through_a_deallocator_is_freed_by_one_collection(keep):
     gc.collect()
     ledger, log = Ledger(), []
@@ -58,6 +74,54 @@ def test_a_view_from_outside_a_cycle_keeps_its_deallocator_waiting():
     del view
     gc.collect()
     assert log == [7]
+
+
+@with_gil
+@pytest.mark.parametrize(
+    "form", ["an array", "np.frombuffer", "np.ndarray", "a subclass of arrays"]
+)
+def test_an_array_that_outlives_its_cycle_stays_valid(form):
+    class Reviving(Holder):
+        def __del__(self):
+            outside.append(self.kept)
+
+    log, outside, keep = [], [], ARRAYS[form]
+    outside.append(Holder(log, keep).kept[2:])
+    Reviving(log, keep)
+    weak = weakref.ref(Holder(log, keep).kept)
+    for _ in range(3):
+        gc.collect()
+    outside.append(weak())
+    assert not log and [each[-1] for each in outside] == [7] * 3
+    del outside[:], weak
+    gc.collect()
+    assert log == [7] * 3
+
+
+@with_gil
+def test_any_number_of_cycles_through_arrays_are_freed_and_the_living_are_spared():
+    log = []
+    holders = [Holder(log, ARRAYS["an array"]) for _ in range(5000)]
+    del holders[2500:]
+    for _ in range(5):
+        gc.collect()
+    assert len(log) == 2500
+    del holders
+    gc.collect()
+    assert log == [7] * 5000
+
+
+@with_gil
+def test_the_owner_of_a_living_array_s_deallocator_is_not_finalized():
+    log = []
+    holder = Holder(log, ARRAYS["an array"])
+    array, weak = holder.kept, weakref.ref(holder)
+    del holder
+    gc.collect()
+    assert weak().kept is array and not log
+    del array
+    gc.collect()
+    assert weak() is None and log == [7]
 
 
 def test_a_cycle_through_an_arena_s_cleanup_or_a_buffer_s_deallocator_is_freed():

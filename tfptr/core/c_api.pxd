@@ -48,11 +48,14 @@ cdef extern from "c_api.h":
     object generic_attribute "PyObject_GenericGetAttr"(object, object)
     int generic_assign "PyObject_GenericSetAttr"(object, object, object) except -1
     object new_array(object api, object dtype, Shape *, i64 address, bint is_readonly, object base)
+    object array_base(object)
     object new_numpy_handler(i64 address)
     object set_numpy_handler(object api, object handler)
     object referent(object reference)
 
     const bint FREE_THREADED
+    Py_ssize_t references_to "Py_REFCNT"(PyObject *)
+    bint PyObject_IS_GC(object)
     void track(object)
     void untrack(object)
     bint pause_collector()

@@ -56,6 +56,7 @@ PyCapsule_GetName: Any
 PyCapsule_GetPointer: Any
 PyCapsule_New: Any
 PyObject_CheckBuffer: Any
+PyObject_IS_GC: Any
 PySlice_AdjustIndices: Any
 PySlice_Unpack: Any
 PyType_IsSubtype: Any
@@ -65,6 +66,7 @@ Py_INCREF: Any
 Py_REFCNT: Any
 add_to_release_depth: Any
 address_bits: Any
+array_base: Any
 atomic_add: Any
 call_class_as_usual: Any
 call_one: Any
@@ -92,6 +94,7 @@ new_numpy_handler: Any
 new_tuple: Any
 pause_collector: Any
 raise_soon: Any
+references_to: Any
 referent: Any
 release_buffer: Any
 resume_collector: Any

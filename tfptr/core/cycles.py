@@ -8,15 +8,14 @@ to, until the collection is over.
 
 from __future__ import annotations
 
-import builtins
 import gc
 import sys
-from types import FunctionType, ModuleType
 from typing import Any
 
 import cython
 
 from tfptr.core.c_api import FREE_THREADED, Py_REFCNT
+from tfptr.core.garbage import garbage_from, search_for_arrays
 from tfptr.core.holders import links_in, links_in_c
 from tfptr.core.memory import Cleanup, Memory, run_finalizers, successor_of
 from tfptr.core.share import Share, end_share, revoke
@@ -44,8 +43,13 @@ def found_in_garbage(cleanup: Cleanup) -> cython.void:
     fresh.in_background = cleanup.in_background
     cleanup.memory = cleanup.owner = cython.NULL
     memory.cleanup = fresh
-    if after_collection not in collector_callbacks:
-        collector_callbacks.append(after_collection)
+    watch_collections()
+
+
+@cython.cfunc
+def watch_collections() -> cython.void:
+    if on_collection not in collector_callbacks:
+        collector_callbacks.append(on_collection)
 
 
 @cython.cfunc
@@ -56,9 +60,15 @@ def is_thorough(details: Any) -> cython.bint:
     return bool(details["generation"] >= oldest)
 
 
-def after_collection(phase: Any, details: Any) -> None:
-    if phase != "stop" or not kept_memories:
-        return
+def on_collection(phase: Any, details: Any) -> None:
+    if phase == "stop" and kept_memories:
+        after_collection(details)
+    elif phase == "start" and details["generation"] == 2 and "numpy" in sys.modules:
+        search_for_arrays()
+
+
+@cython.cfunc
+def after_collection(details: Any) -> cython.void:
     # This frees the usual cycle, from a deallocator through its object to the pointer.
     while kept_owners:
         end_share(kept_owners.pop(), True, False, None)
@@ -77,35 +87,15 @@ def release_unreachable(survivors: list[Any]) -> cython.void:
     """A Memory is still held if a `__del__` has kept a view of it, or else by a cycle through a
     view or a stored pointer. This tells them apart as the collector would, by counting
     references."""
-    graph = {id(each): each for each in survivors}
-    edges: dict[Any, Any] = {}
-    unseen = list(graph)
-    del survivors[:]
-    while unseen:
-        key = unseen.pop()
-        edges[key] = []
-        for each in referents_of(graph[key]):
-            edges[key].append(id(each))
-            if id(each) not in graph:
-                graph[id(each)] = each
-                unseen.append(id(each))
-    each = None
-    outside = {key: Py_REFCNT(graph[key]) - 2 for key in graph}  # the graph's, and the argument
-    for targets in edges.values():
-        for key in targets:
-            outside[key] -= 1
-    reachable = [key for key in graph if outside[key] > 0]
-    while reachable:
-        key = reachable.pop()
-        if graph.pop(key, None) is not None:
-            reachable += edges[key]
+    found = {id(each) for each in survivors}  # the collector has cleared the weak ways to these
+    garbage = garbage_from(survivors)
     dead = [
         each
-        for each in graph.values()
-        if isinstance(each, Memory) and cython.cast(Memory, each).cleanup is not None
+        for each in garbage
+        if id(each) in found and cython.cast(Memory, each).cleanup is not None
     ]
     shares: dict[Any, Any] = {}
-    for each in graph.values():
+    for each in garbage:
         if isinstance(each, Share):
             shares.setdefault(cython.cast(Share, each).memory, []).append(each)
     # No block is freed until every deallocator has run, since each may read the others' views.
@@ -122,21 +112,6 @@ def release_unreachable(survivors: list[Any]) -> cython.void:
     successors.reverse()
     while successors:
         successors.pop()
-
-
-@cython.cfunc
-def referents_of(holder: Any) -> list[Any]:
-    """Leaving some out only makes the others look reachable. Through these lies the whole
-    program."""
-    skipped = getattr(holder, "__globals__", None) if type(holder) is FunctionType else None
-    return [
-        each
-        for each in gc.get_referents(holder)
-        if gc.is_tracked(each)
-        and not isinstance(each, (type, ModuleType))
-        and each is not skipped
-        and each is not builtins.__dict__
-    ]
 
 
 @cython.cfunc

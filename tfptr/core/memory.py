@@ -10,6 +10,7 @@ import cython
 
 from tfptr.core.c_api import (
     DONE,
+    FREE_THREADED,
     Borrowed,
     Done,
     Dynamic,
@@ -25,7 +26,7 @@ from tfptr.core.c_api import (
     track,
     u64,
 )
-from tfptr.core.cycles import found_in_garbage
+from tfptr.core.cycles import found_in_garbage, watch_collections
 from tfptr.core.holders import forget_if_unused, leave_links, objects_left_to_c
 from tfptr.core.inbox import send_to_background
 from tfptr.core.interrupts import run_each
@@ -47,6 +48,10 @@ abandoned = cython.declare(list[Any], [])
 
 deallocators_made = cython.declare(i64, 0)
 deallocators_alive = cython.declare(i64, 0)
+
+# The head of a list of them all, for garbage.py.
+newest_cleanup = cython.declare(Borrowed, cython.NULL)
+has_cleanups = cython.declare(cython.bint, False)
 
 
 @cython.final
@@ -108,6 +113,27 @@ class Cleanup:
     finalizers: list[Any]  # each is given the Memory; the last runs first
     listeners: list[Any] | None  # see log_release
     in_background: cython.bint
+    older: Borrowed
+    newer: Borrowed
+
+    def __cinit__(self) -> None:
+        global newest_cleanup, has_cleanups
+        if not FREE_THREADED:  # where references could move while they were being counted
+            self.older, newest_cleanup = newest_cleanup, cython.cast(Borrowed, self)
+            if self.older != cython.NULL:
+                cython.cast(Cleanup, self.older).newer = newest_cleanup
+            if not has_cleanups:
+                has_cleanups = True
+                watch_collections()
+
+    def __dealloc__(self) -> None:
+        global newest_cleanup
+        if self.older != cython.NULL:
+            cython.cast(Cleanup, self.older).newer = self.newer
+        if self.newer != cython.NULL:
+            cython.cast(Cleanup, self.newer).older = self.older
+        elif not FREE_THREADED:
+            newest_cleanup = self.older
 
     def __del__(self) -> None:
         if self.memory != cython.NULL:

@@ -13,31 +13,41 @@ typedef struct array_shape {
 
 /* The first fields of an array and of its dtype, which NumPy's ABI fixes. */
 typedef struct numpy_dtype {
-    PyObject_HEAD
+    PyObject head;
     PyTypeObject *scalar_type;
     char kind, code, byte_order, unused;
     int number;
 } numpy_dtype;
 
 typedef struct numpy_array {
-    PyObject_HEAD
+    PyObject head;
     char *data;
     int rank;
     Py_ssize_t *sizes, *strides;
     PyObject *base;
     numpy_dtype *dtype;
     int flags;
+    PyObject *weak_references;
 } numpy_array;
 
 enum { C_CONTIGUOUS = 0x1, FORTRAN = 0x2, WRITEABLE = 0x400 };
 
-static inline int is_array(PyObject *value) {
+static inline int is_array_type(PyTypeObject *type) {
     static PyTypeObject *_Atomic array_type;
-    PyTypeObject *type = Py_TYPE(value), *known = array_type;
+    PyTypeObject *known = array_type;
     if (known || type->tp_flags & Py_TPFLAGS_HEAPTYPE || strcmp(type->tp_name, "numpy.ndarray"))
         return type == known;
     array_type = type;
     return 1;
+}
+
+/* None for anything but an array with a base, and for one that a weak reference could revive. */
+static inline PyObject *array_base(PyObject *value) {
+    const numpy_array *array = (const numpy_array *)value;
+    PyTypeObject *type = Py_TYPE(value);
+    while (type && !is_array_type(type))
+        type = type->tp_base;
+    return Py_NewRef(type && array->base && !array->weak_references ? array->base : Py_None);
 }
 
 /* The buffer of a contiguous array of real numbers; false for anything else. NumPy would write out
@@ -48,7 +58,7 @@ static inline int array_buffer(PyObject *value, Py_buffer *buffer) {
     static const char sizes[] = {1, 1, 1, 2, 2, 4, 4, sizeof(long), sizeof(long), 8, 8, 4, 8};
     const numpy_array *array = (const numpy_array *)value;
     /* The sign of the flags marks an array that warns when it is written to. */
-    if (!is_array(value) || !(array->flags & C_CONTIGUOUS) || array->flags < 0 ||
+    if (!is_array_type(Py_TYPE(value)) || !(array->flags & C_CONTIGUOUS) || array->flags < 0 ||
         (size_t)array->dtype->number >= sizeof sizes || array->dtype->byte_order == '>')
         return 0;
     *buffer = (Py_buffer){.buf = array->data,
