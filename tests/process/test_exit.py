@@ -99,6 +99,26 @@ def test_a_multiprocessing_child_runs_its_own_deallocators_and_not_its_parent_s(
     assert run_python(None, tmp_path / "main.py", method) == "pending live 0 parent's "
 
 
+def test_a_forked_child_neither_searches_for_what_it_inherited_nor_writes_its_parent_s_files(
+    run_python, tmp_path
+):
+    script = """
+import gc, multiprocessing
+def job():
+    new("own").close()
+    gc.disable()
+    gc.callbacks.append(lambda *_: say("searched"))
+mine, file = new("parent's"), open(sys.argv[1], "w")
+file.write("once")
+child = multiprocessing.get_context("fork").Process(target=job)
+child.start()
+child.join()
+file.close()
+"""
+    assert run_python(PRELUDE + script, tmp_path / "file") == "own parent's "
+    assert (tmp_path / "file").read_text() == "once"
+
+
 @pytest.mark.parametrize("others", [1023, 1024, 3000])
 def test_c_may_call_any_of_many_data_deallocators_after_python_has_gone(
     run_python, helper_path, others

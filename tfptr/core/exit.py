@@ -11,11 +11,18 @@ from typing import Any
 
 import cython
 
-from tfptr.core.c_api import Dynamic, i64
+from tfptr.core.c_api import Dynamic
 from tfptr.core.cycles import held_by, held_by_c, links_held_by
 from tfptr.core.holders import links_in_c, objects_left_to_c
 from tfptr.core.inbox import forget_backlog, serve_inbox
-from tfptr.core.memory import Memory, abandoned, deallocators_alive, deallocators_made
+from tfptr.core.memory import (
+    Memory,
+    abandoned,
+    deallocators_alive,
+    inherit_deallocators,
+    inherited_alive,
+    inherited_serial,
+)
 from tfptr.core.pointer import Pointer
 from tfptr.core.share import FIXED, Share, end_share, memory_of, new_share, notes_of
 from tfptr.core.state import share_in
@@ -23,9 +30,6 @@ from tfptr.runtime import lib, register_at_fork
 
 AT_EXIT = cython.declare(Dynamic, "Python is exiting, so its deallocator has run")
 exiting_thread = cython.declare(Dynamic, None)
-
-# A forked child leaves the pointers that it inherited to its parent.
-inherited_serial = cython.declare(i64, 0)
 
 
 @cython.cfunc
@@ -93,13 +97,11 @@ def finish_deallocating() -> None:
     exiting_thread = get_ident()
     lib.tfp_py_threads_close()
     serve_inbox()
-    if deallocators_alive and deallocators_made > inherited_serial:
+    if deallocators_alive > inherited_alive:  # the search is slow in a large process
         memories = close_for_exit()
         while memories:
             memories.pop()
         gc.collect()
-    if deallocators_alive or abandoned or objects_left_to_c or links_in_c.pages:
-        flush_files()
 
 
 @cython.cfunc
@@ -129,10 +131,13 @@ class LastExitHandler:
     def __dealloc__(self) -> None:
         if self.was_called:
             finish_deallocating()
+            if deallocators_alive or abandoned or objects_left_to_c or links_in_c.pages:
+                flush_files()
 
 
 def finish_in_child() -> None:
-    """`multiprocessing` ends a child with `os._exit`, and joins its threads only after this."""
+    """`multiprocessing` ends a child with `os._exit`, and joins its threads only after this. No
+    file is flushed, since a forked child has a copy of what its parent has yet to write."""
     sys.modules["threading"]._shutdown()
     finish_deallocating()
 
@@ -150,8 +155,7 @@ def watch_multiprocessing() -> None:
 
 
 def after_fork_in_child() -> None:
-    global inherited_serial
-    inherited_serial = deallocators_made
+    inherit_deallocators()
     forget_backlog()
     watch_multiprocessing()
 

@@ -48,6 +48,9 @@ abandoned = cython.declare(list[Any], [])
 
 deallocators_made = cython.declare(i64, 0)
 deallocators_alive = cython.declare(i64, 0)
+# A forked child leaves those that it inherited to its parent.
+inherited_serial = cython.declare(i64, 0)
+inherited_alive = cython.declare(i64, 0)
 
 # The head of a list of them all, for garbage.py.
 newest_cleanup = cython.declare(Borrowed, cython.NULL)
@@ -217,6 +220,12 @@ def note_deallocator(memory: Memory) -> Done:
         atomic_add(cython.address(deallocators_alive), 1)
 
 
+@cython.cfunc
+def inherit_deallocators() -> Done:
+    global inherited_serial, inherited_alive
+    inherited_serial, inherited_alive = deallocators_made, deallocators_alive
+
+
 @cython.ccall
 def on_release(memory: Memory, finalizer: Any) -> cython.void:
     """Has `finalizer(memory)` called after the last holder has gone, or at exit; but not if the
@@ -334,6 +343,8 @@ def release(memory: Memory) -> Done:
 def free_block(memory: Memory) -> Done:
     if memory.serial:
         atomic_add(cython.address(deallocators_alive), -1)
+        if memory.serial <= inherited_serial:
+            atomic_add(cython.address(inherited_alive), -1)
         memory.serial = 0
     if memory.block is not None:
         call_one(c_abandon if memory.is_disowned else c_drop, memory.block)
