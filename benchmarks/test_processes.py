@@ -5,11 +5,16 @@ queue holds the same number of elements.
 """
 
 import multiprocessing
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
+from functools import cache
 from itertools import cycle
+from multiprocessing import resource_tracker
 from multiprocessing.shared_memory import SharedMemory
 from pydoc_data.topics import topics
+from statistics import median
+from time import perf_counter
 
 import numpy as np
 import pytest
@@ -21,6 +26,7 @@ from examples.batching import token_batches, tokenise
 
 SECTION = "Across processes"
 STANDARD, FIFO, WHOLE = "multiprocessing.Queue", "faster-fifo", "a worker that sends whole batches"
+ARRAY, KEPT_OPEN = "a NumPy array", "shared_memory, kept open by the worker"
 FORK = multiprocessing.get_context("fork")
 FLOATS = 16 << 20
 
@@ -42,28 +48,86 @@ def last_of_block(block):
         block.close()
 
 
+open_block = cache(SharedMemory)
+
+
+def last_of_open_block(name):
+    return float(np.ndarray(FLOATS, np.float32, open_block(name).buf)[-1])
+
+
+@cache
+def round_trips():
+    """Seconds, by contender. A pool's own round trip is most of the time, and varies fivefold with
+    the cores that its threads land on. So all take turns in one pool.
+
+    The worker starts first, so it does not inherit the memory."""
+    resource_tracker.ensure_running()  # or the worker would start one of its own
+    with FORK.Pool(1) as pool, closing(SharedMemory(create=True, size=4 * FLOATS)) as block:
+        pointer, array = tfptr.FloatPointer.shared(FLOATS), np.full(FLOATS, 7, np.float32)
+        pointer.numpy()[:] = np.ndarray(FLOATS, np.float32, block.buf)[:] = array
+        jobs = {
+            "tfptr": (last_of_pointer, pointer),
+            "shared_memory": (last_of_block, block),
+            KEPT_OPEN: (last_of_open_block, block.name),
+        }
+        seconds = defaultdict(list)
+        for turns, count in (jobs.items(), 2000), ([(ARRAY, (last_of_array, array))], 7):
+            for contender, (function, given) in [*turns] * count:
+                start = perf_counter()
+                assert pool.apply(function, (given,)) == 7
+                seconds[contender].append(perf_counter() - start)
+        block.unlink()
+    return seconds
+
+
 @row(
     SECTION,
     "64 MiB to a pool's worker, and an answer",
-    ["tfptr", "a NumPy array", "shared_memory"],
-    {"a NumPy array": 100, "shared_memory": 1},
+    ["tfptr", ARRAY, "shared_memory", KEPT_OPEN],
+    {ARRAY: 100, "shared_memory": 1},
 )
 def test_memory_to_a_worker(contender, measure):
-    """The worker starts first, so it has to map the memory for each call."""
-    block = SharedMemory(create=True, size=4 * FLOATS)
-    with FORK.Pool(1) as pool:
-        if contender == "tfptr":
-            function, given = last_of_pointer, tfptr.FloatPointer.shared(FLOATS)
-            given.numpy()[:] = 7
-        elif contender == "shared_memory":
-            function, given = last_of_block, block
-            np.ndarray(FLOATS, np.float32, block.buf)[:] = 7
-        else:
-            function, given = last_of_array, np.full(FLOATS, 7, np.float32)
-        assert pool.apply(function, (given,)) == 7
-        measure.statement("pool.apply(function, (given,))", locals())
+    measure.reported(lambda: median(round_trips()[contender]), rounds=1)
+
+
+def fill_pointer(pointer):
+    pointer.numpy()[:] = 7
+
+
+def fill_block(block):
+    np.frombuffer(block.buf, np.float32)[:] = 7
     block.close()
-    block.unlink()
+
+
+@rows(
+    *(
+        (SECTION, f"a worker fills {work}", ["tfptr", "shared_memory"], None, case)
+        for work, case in [
+            ("the same 64 MiB each time", (FLOATS, False)),
+            ("a new 64 MiB each time", (FLOATS, True)),
+            ("a new 4 KiB each time", (1024, True)),
+        ]
+    )
+)
+def test_a_worker_fills_memory(contender, case, measure):
+    count, is_new = case
+
+    @contextmanager
+    def memory():
+        if contender == "tfptr":
+            yield fill_pointer, tfptr.FloatPointer.shared(count)
+        else:
+            with closing(SharedMemory(create=True, size=4 * count)) as block:
+                yield fill_block, block
+            block.unlink()
+
+    def run():
+        with memory() if is_new else nullcontext(lasting) as (function, given):
+            pool.apply(function, (given,))
+
+    resource_tracker.ensure_running()
+    with FORK.Pool(1) as pool, memory() as lasting:
+        measure.statement("run()", {"run": run})
 
 
 def send_each(put, items):

@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 import tfptr
 from tests.compiling import shared_library
 from tests.platforms.skips import skip_what_cannot_run
+from tests.process.sharing import nothing_is_shared, soon
 from tfptr.testing import assert_no_leaks
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -39,6 +40,12 @@ def gives_everything_back():
     with assert_no_leaks(locate=False):
         yield
         tfptr.configure(max_bytes=0, max_physical_bytes=0, cache_bytes="256M", background=True)
+
+
+@pytest.fixture
+def leaves_nothing_shared():
+    yield
+    soon(nothing_is_shared)
 
 
 @pytest.fixture

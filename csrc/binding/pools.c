@@ -1,4 +1,4 @@
-/* The counts of a pool's pages. See segments.h. */
+/* The counts of a segment's pages. See segments.h. */
 #include "segments.h"
 
 enum { POOL_PAGE = TFP__SHARED_PAGE };
@@ -20,8 +20,14 @@ static size_t page_start(size_t offset) {
 }
 
 void tfp__pages_leave(const tfp__segment *segment, size_t offset, size_t end) {
+    if (!tfp__is_pool(segment)) {
+        size_t table = tfp__table_size(false);
+        if (atomic_fetch_sub(&tfp__page_at(segment, offset)->regions, 1) == 1)
+            tfp__memory_discard(segment->mapping.start + table, segment->mapping.size - table);
+        return;
+    }
     size_t run = 0;
-    for (size_t at = page_start(offset); tfp__is_pool(segment); at += POOL_PAGE) {
+    for (size_t at = page_start(offset);; at += POOL_PAGE) {
         if (at < end && atomic_fetch_sub(&tfp__page_at(segment, at)->regions, 1) == 1) {
             run += POOL_PAGE;
             continue;
@@ -34,7 +40,9 @@ void tfp__pages_leave(const tfp__segment *segment, size_t offset, size_t end) {
 }
 
 bool tfp__pages_join(const tfp__segment *segment, size_t offset, size_t end) {
-    for (size_t at = page_start(offset); tfp__is_pool(segment) && at < end; at += POOL_PAGE) {
+    if (!tfp__is_pool(segment))
+        return tfp__add_unless_zero(&tfp__page_at(segment, offset)->regions, 1);
+    for (size_t at = page_start(offset); at < end; at += POOL_PAGE) {
         if (!tfp__add_unless_zero(&tfp__page_at(segment, at)->regions, 1)) {
             tfp__pages_leave(segment, page_start(offset), at);
             return false;

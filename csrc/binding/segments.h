@@ -1,11 +1,16 @@
 /* How shared.c and pools.c keep shared memory.
  *
  * A *segment* is one piece of the system's shared memory, and costs each holder a handle. A large
- * allocation has its own, so the system alone knows when to free it.
+ * allocation has its own. Others are cut from a *pool*, whose bytes are never reused.
  *
- * Others are cut from a *pool*, whose bytes are never reused. A table at its start counts the
- * regions on each page, in all processes, and the last to leave a page discards it. A process that
- * is killed or forked leaves counts too high, so a pool's last holder counts its pages again. */
+ * A table at its start counts the regions on each page, in all processes, and the last to leave a
+ * page discards it. A segment that is no pool counts as one page. A process that is killed or
+ * forked leaves counts too high. Then the system frees the segment with its last handle, and
+ * meanwhile a pool's last holder counts its pages again.
+ *
+ * A worker is often sent the same memory for task after task, and mapping it again would cost a
+ * fault for every page. So a segment that others still use *lingers* for a moment after its last
+ * region here has gone. */
 #ifndef TFP_PY_SEGMENTS_H
 #define TFP_PY_SEGMENTS_H
 
@@ -35,7 +40,9 @@ typedef struct {
     bool is_ours;            /* this process made it */
     bool is_inherited;
     bool was_sent;
-    tfp__link regions; /* loans included */
+    bool lingers;
+    int64_t dropped_at; /* when Python last freed one of its regions */
+    tfp__link regions;  /* loans included */
     size_t loan_count;
     tfp__link loans; /* newest first */
     size_t used;     /* 0 unless regions are being cut from it; then its next page counts as one */
@@ -70,7 +77,7 @@ static inline bool tfp__add_unless_zero(_Atomic uint32_t *count, int change) {
     return seen;
 }
 
-/* ---- pools.c: shared.c's lock is held, and they do nothing to a segment that is no pool ---- */
+/* ---- pools.c: shared.c's lock is held. Those named for pools ignore other segments ---- */
 
 /* False if one has been discarded. */
 bool tfp__pages_join(const tfp__segment *segment, size_t offset, size_t end);

@@ -11,15 +11,19 @@ enum {
     NEVER_POOLED = 8 << 20,   /* above this */
     FEW_SEGMENTS = 64,        /* between the two, it is pooled while this many are open, */
     FEW_SENT = 16,            /* or once this many have been lent, which a receiver may keep */
+    MOST_LINGERING = 8,
+    MILLISECOND = TFP__SECOND / 1000,
+    LINGER = 100 * MILLISECOND,
 };
 
 static struct {
     tfp__mutex mutex; /* outside the runtime's locks */
     tfp__link segments;
-    size_t segment_count, segments_sent;
+    size_t segment_count, segments_sent, segments_lingering;
     tfp__segment *pool; /* that regions are being cut from */
-    bool has_watcher;
-} sharing = {.mutex = TFP__MUTEX_INIT};
+    int64_t next_sweep; /* 0 unless the sweeping thread runs */
+    tfp__condition sweep_moved;
+} sharing = {.mutex = TFP__MUTEX_INIT, .sweep_moved = TFP__CONDITION_INIT};
 
 #define EACH_SEGMENT(segment)                                                                      \
     for (tfp__link *at = sharing.segments.next, *next; at && at != &sharing.segments; at = next)   \
@@ -63,15 +67,26 @@ static void pool_retire(void) {
     sharing.pool = NULL;
 }
 
+static void segment_set_lingering(tfp__segment *segment, bool lingers) {
+    sharing.segments_lingering += (size_t)lingers - segment->lingers;
+    segment->lingers = lingers;
+}
+
 /* Frees what no process needs. A pool that is being cut stays while another process has it, since
- * a new one would cost another handle to a receiver that keeps what it is sent. */
-static void segment_trim(tfp__segment *segment) {
+ * a new one would cost another handle to a receiver that keeps what it is sent. Returns whether
+ * the segment is still there. */
+static bool segment_trim(tfp__segment *segment) {
     if (!tfp__list_empty(&segment->regions)) {
+        segment_set_lingering(segment, false);
         tfp__pool_recount(segment);
-        return;
+        return true;
     }
+    if (segment->lingers && tfp__now() < segment->dropped_at + LINGER &&
+        (tfp__is_pool(segment) || tfp__page_at(segment, 0)->regions))
+        return true;
+    segment_set_lingering(segment, false);
     if (segment == sharing.pool && tfp__memory_is_fetched(segment->handle))
-        return;
+        return true;
     if (segment == sharing.pool)
         pool_retire();
     tfp__list_remove(&segment->link);
@@ -80,6 +95,7 @@ static void segment_trim(tfp__segment *segment) {
     tfp__memory_unmap(&segment->mapping);
     tfp__handle_close(segment->handle);
     tfp__record_free(segment, sizeof *segment);
+    return false;
 }
 
 /* ---- Regions ---- */
@@ -103,6 +119,16 @@ static int region_cut(tfp__shared_region *region, size_t size) {
         tfp__pool_start(sharing.pool = segment);
     }
     region_fill(region, segment, tfp__pool_cut(segment, size), size);
+    return 0;
+}
+
+static int region_in_own_segment(tfp__shared_region *region, size_t size) {
+    tfp__segment *segment;
+    int error = segment_new(false, size, &segment);
+    if (error)
+        return error;
+    tfp__page_at(segment, 0)->regions = 1;
+    region_fill(region, segment, tfp__table_size(false), size);
     return 0;
 }
 
@@ -176,34 +202,53 @@ static int loan_add(tfp__segment *segment, size_t offset, size_t size) {
     return 0;
 }
 
-static bool pool_is_idle(void) {
-    return sharing.pool && tfp__list_empty(&sharing.pool->regions);
+/* ---- Sweeping ---- */
+
+/* When to look again at a segment that may be kept only for another process. A loan is usually
+ * taken within a moment, so the looks start soon and then grow rarer. */
+static int64_t segment_due(const tfp__segment *segment, int64_t now) {
+    if (segment->lingers)
+        return segment->dropped_at + LINGER;
+    if (!segment->loan_count && !tfp__list_empty(&segment->regions))
+        return TFP__FOREVER;
+    int64_t pause = (now - segment->dropped_at) / 4 + MILLISECOND;
+    return now + (pause < TFP__SECOND ? pause : TFP__SECOND);
 }
 
-/* Returns whether anything is still kept for another process. */
-static bool segments_sweep(void) {
-    bool is_kept = false;
+/* Returns when to do it again, which leaves the lock free for most of the time. */
+static int64_t segments_sweep(void) {
+    int64_t start = tfp__now(), first_due = TFP__FOREVER;
     EACH_SEGMENT(segment) {
         loans_sweep(segment, SIZE_MAX);
-        is_kept |= segment->loan_count > 0;
-        segment_trim(segment);
+        int64_t due = segment_trim(segment) ? segment_due(segment, start) : TFP__FOREVER;
+        first_due = due < first_due ? due : first_due;
     }
-    return is_kept || pool_is_idle();
+    int64_t earliest = start + 4 * (tfp__now() - start);
+    return first_due > earliest ? first_due : earliest;
 }
 
-/* Runs while something may be kept only for another process, since no other call need come. A loan
- * is usually taken within a moment. */
-static void *watch_loans(void *unused) {
-    tfp__condition never = TFP__CONDITION_INIT;
-    int64_t start = tfp__now();
+/* A thread, since no other call need come. */
+static void *keep_sweeping(void *unused) {
     tfp__lock(&sharing.mutex);
-    while (segments_sweep()) {
-        int64_t now = tfp__now(), pause = (now - start) / 4 + TFP__SECOND / 1000;
-        tfp__wait(&never, &sharing.mutex, now + (pause < TFP__SECOND ? pause : TFP__SECOND));
+    while (sharing.next_sweep != TFP__FOREVER) {
+        if (tfp__now() < sharing.next_sweep)
+            tfp__wait(&sharing.sweep_moved, &sharing.mutex, sharing.next_sweep);
+        else
+            sharing.next_sweep = segments_sweep();
     }
-    sharing.has_watcher = false;
+    sharing.next_sweep = 0;
     tfp__unlock(&sharing.mutex);
     return unused;
+}
+
+static void sweep_by(int64_t due) {
+    if (due == TFP__FOREVER || (sharing.next_sweep && sharing.next_sweep <= due))
+        return;
+    if (sharing.next_sweep)
+        tfp__wake_one(&sharing.sweep_moved);
+    else if (!tfp__run_detached(keep_sweeping, NULL))
+        return;
+    sharing.next_sweep = due;
 }
 
 /* ---- Forks ---- */
@@ -224,9 +269,11 @@ static void sharing_in_parent(void) {
 
 static void sharing_in_child(void) {
     sharing.pool = NULL;
-    sharing.has_watcher = false;
+    sharing.next_sweep = 0;
+    sharing.sweep_moved = (tfp__condition)TFP__CONDITION_INIT;
     EACH_SEGMENT(segment) {
         tfp__pool_after_fork(segment, true);
+        segment_set_lingering(segment, false);
         segment->is_ours = false;
         for (; segment->loan_count; segment->loan_count--)
             region_end(oldest_loan(segment));
@@ -251,14 +298,10 @@ intptr_t tfp_py_region_new(size_t size) {
     tfp__shared_region *region = tfp__record_new(sizeof *region);
     if (!region)
         return -ENOMEM;
-    tfp__segment *segment;
-    int error;
     tfp__lock(&sharing.mutex);
     bool has_many = sharing.segment_count >= FEW_SEGMENTS || sharing.segments_sent >= FEW_SENT;
-    if (size < ALWAYS_POOLED || (size <= NEVER_POOLED && has_many))
-        error = region_cut(region, size);
-    else if (!(error = segment_new(false, size, &segment)))
-        region_fill(region, segment, tfp__table_size(false), size);
+    bool is_pooled = size < ALWAYS_POOLED || (size <= NEVER_POOLED && has_many);
+    int error = is_pooled ? region_cut(region, size) : region_in_own_segment(region, size);
     tfp__unlock(&sharing.mutex);
     if (error)
         tfp__record_free(region, sizeof *region);
@@ -277,10 +320,11 @@ void tfp_py_region_free(intptr_t address) {
     tfp__lock(&sharing.mutex);
     region_end(region);
     loans_sweep(segment, 2);
-    bool has_loans = segment->loan_count;
-    segment_trim(segment);
-    if ((has_loans || pool_is_idle()) && !sharing.has_watcher)
-        sharing.has_watcher = tfp__run_detached(watch_loans, NULL);
+    int64_t now = segment->dropped_at = tfp__now();
+    segment_set_lingering(segment,
+                          !segment->is_ours && sharing.segments_lingering < MOST_LINGERING);
+    if (segment_trim(segment))
+        sweep_by(segment_due(segment, now));
     tfp__unlock(&sharing.mutex);
     tfp_py_gil_take(gil);
 }
@@ -310,7 +354,7 @@ intptr_t tfp_py_region_borrow(const tfp_py_loan *loan) {
         found = segment->id == loan->id ? segment : found;
     }
     if (!found) {
-        tfp__handle handle = tfp__memory_fetch(loan->process, loan->ticket, loan->id);
+        tfp__handle handle = tfp__memory_fetch(loan->process, (int)loan->ticket, loan->id);
         error = segment_open(loan->id, handle, &found);
     }
     if (!error && !(error = region_join(&region, found, loan->offset, loan->size)))
@@ -321,14 +365,25 @@ intptr_t tfp_py_region_borrow(const tfp_py_loan *loan) {
     return error ? error : (intptr_t)region;
 }
 
-size_t tfp_py_open_loans(void) {
+static tfp_py_open_loan loan_describe(const tfp__shared_region *loan) {
+    _Atomic uint32_t *count = &tfp__page_at(loan->segment, loan->offset)->loans;
+    tfp_py_open_loan described = {-1, (size_t)((char *)count - loan->segment->mapping.start),
+                                  *count};
+#ifdef TFP__LINUX
+    described.descriptor = loan->segment->handle;
+#endif
+    return described;
+}
+
+size_t tfp_py_open_loans(tfp_py_open_loan *out, size_t room) {
     size_t count = 0;
     tfp__lock(&sharing.mutex);
     segments_sweep();
     EACH_SEGMENT(segment) {
         TFP__EACH(link, &segment->loans) {
-            size_t offset = TFP__CONTAINER(link, tfp__shared_region, loan_link)->offset;
-            count += tfp__page_at(segment, offset)->loans;
+            if (count < room)
+                out[count] = loan_describe(TFP__CONTAINER(link, tfp__shared_region, loan_link));
+            count++;
         }
     }
     tfp__unlock(&sharing.mutex);

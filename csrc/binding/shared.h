@@ -20,8 +20,7 @@ void tfp_py_region_free(intptr_t region);
 /* Where another process finds some bytes. */
 typedef struct tfp_py_loan {
     uint64_t id;
-    int64_t process;
-    int ticket;
+    int64_t process, ticket;
     size_t offset, size;
 } tfp_py_loan;
 
@@ -30,8 +29,15 @@ typedef struct tfp_py_loan {
 int tfp_py_lend(uintptr_t address, size_t size, tfp_py_loan *out);
 /* -ENOENT if the bytes have gone. */
 intptr_t tfp_py_region_borrow(const tfp_py_loan *loan);
-/* A number that falls as loans are taken, and is 0 when all have been. */
-size_t tfp_py_open_loans(void);
+
+typedef struct tfp_py_open_loan {
+    int descriptor; /* -1 unless a borrower could fetch it from any process that inherits it */
+    size_t counter; /* where in that file `count` is, as a uint32_t */
+    uint32_t count; /* it falls as loans are taken */
+} tfp_py_open_loan;
+
+/* Returns how many loans have not been taken, and describes those that there is room for. */
+size_t tfp_py_open_loans(tfp_py_open_loan *out, size_t room);
 
 /* cdef: end */
 

@@ -30,6 +30,7 @@ HIDDEN = {
 }
 UNDER_QEMU = {
     "test_many_on_their_way_are_freed": "QEMU ignores the advice to free their pages",
+    "test_the_last_holder_frees_the_pages": "QEMU ignores the advice to free them",
     "test_small_ones_give_their_pages_back": "QEMU ignores the advice to free them",
     "test_with_no_thread_to_be_had": "QEMU ignores a limit on address space",
     "test_import_starts_no_thread": "QEMU has a thread of its own",

@@ -13,6 +13,7 @@ import tfptr
 METHODS = multiprocessing.get_all_start_methods()
 FORK = multiprocessing.get_context("fork" if "fork" in METHODS else "spawn")
 SHARED = "(memfd:|/dev/shm/)tfptr"  # as Linux shows it; the second is the plain POSIX build's
+SMALL, LARGE = 10, 1 << 18  # elements: in a pool, and in a segment of their own
 
 ffi = cffi.FFI()
 ffi.cdef("struct point { int x; double y; }; struct node { struct node *next; };")
@@ -73,8 +74,9 @@ def make(count):
     return tfptr.IntPointer.shared(count).put(0, count)
 
 
-def send_and_exit(queue):
-    queue.put(make(5))
+def send_and_exit(queue, counts=(5,)):
+    for count in counts:
+        queue.put(make(count))
 
 
 def hold(pointer, pipe):

@@ -14,25 +14,24 @@ import pytest
 
 import tfptr
 from tests.process import sharing
-from tests.process.sharing import FORK, METHODS, SHARED, Point, descriptors, shared_bytes, soon
+from tests.process.sharing import (
+    FORK,
+    LARGE,
+    METHODS,
+    SHARED,
+    SMALL,
+    Point,
+    descriptors,
+    shared_bytes,
+    soon,
+)
 from tests.support import Ledger
 from tfptr import BytePointer, FloatPointer, IntPointer
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
-SMALL, LARGE = 10, 1 << 18
-
-
-@pytest.fixture(autouse=True)
-def leaves_nothing():
-    yield
-    soon(sharing.nothing_is_shared)
-
-
-@pytest.fixture
-def on_memfd():
-    with BytePointer.shared(1):
-        if not descriptors("memfd:tfptr"):
-            pytest.skip("only Linux can tell who still has a pool")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning"),
+    pytest.mark.usefixtures("leaves_nothing_shared"),
+]
 
 
 def sent(value):
@@ -99,6 +98,16 @@ def test_casts_views_and_later_classes_go_by_reference_with_their_fields(monkeyp
     with pytest.raises(tfptr.BoundsError):
         sent(pointer[:2]).get(2)
     assert [len(sent(each)) for each in (pointer[3:3], IntPointer.shared(0))] == [0, 0]
+
+
+def test_so_does_a_plain_pointer():
+    pointer = BytePointer.shared(8)
+    got = sent(tfptr.Pointer(pointer).position(2).limit(5))
+    assert (type(got), got.position(), got.limit(), got.capacity()) == (tfptr.Pointer, 2, 5, 8)
+    got.fill(1)
+    assert pointer.tolist() == [0, 0, 1, 1, 1, 0, 0, 0]
+    with pytest.raises(tfptr.ArgumentTypeError, match="raw address"):
+        sent(tfptr.Pointer(BytePointer(8)))
 
 
 def test_sharing_keeps_no_class_alive():

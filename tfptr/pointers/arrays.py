@@ -97,7 +97,7 @@ def stored_bytes(pointer: Pointer, protocol: SupportsIndex) -> Any:
     return PickleBuffer(view)
 
 
-def state_of(pointer: ArrayPointer, contents: Any) -> tuple[Any, ...]:
+def state_of(pointer: Pointer, contents: Any) -> tuple[Any, ...]:
     fields = (pointer.position(), pointer.limit(), pointer.capacity())
     return PICKLE_FORMAT, contents, *fields, getattr(pointer, "__dict__", None) or None
 

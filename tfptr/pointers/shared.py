@@ -10,21 +10,19 @@ import os
 import pickle
 import sys
 import warnings
-from multiprocessing import parent_process, util
 from multiprocessing.reduction import ForkingPickler
-from time import monotonic, sleep
 from typing import Any, TypeVar
 
 from tfptr import core
 from tfptr.core import Resource, layout_of
 from tfptr.errors import ArgumentTypeError, Error, NullPointerError
-from tfptr.pointers.arrays import ArrayPointer, reduce_by_value, state_of, stored_offsets
+from tfptr.pointers import loans
+from tfptr.pointers.arrays import ArrayPointer, public_classes, state_of, stored_offsets
 from tfptr.pointers.pointer import Pointer
-from tfptr.runtime import MAX_SIZE, as_count, ffi, lib, refusal
+from tfptr.runtime import MAX_SIZE, as_count, lib, refusal
 
 A = TypeVar("A", bound=ArrayPointer)
-
-_PATIENCE = 30.0  # seconds that an exiting child waits for the next of its loans to be taken
+P = TypeVar("P", bound=Pointer)
 
 # Another library may have put its own there.
 _other_override = getattr(ForkingPickler, "reducer_override", None)
@@ -55,7 +53,7 @@ def _check(result: int, size: int) -> None:
         raise OSError(-result, f"cannot open shared memory: {os.strerror(-result)}")
 
 
-def _owner(cls: type[A], region: Resource, size: int) -> A:
+def _owner(cls: type[P], region: Resource, size: int) -> P:
     address = lib.tfp_py_region_data(region.address)
     return core.take_address(cls, region, address, size, 0, True, False)  # type: ignore[return-value]
 
@@ -65,8 +63,10 @@ def _owner(cls: type[A], region: Resource, size: int) -> A:
 
 def _reducer_override(pickler: ForkingPickler, value: object) -> Any:
     """`ForkingPickler.register` takes one class at a time, and would keep each for ever."""
-    if issubclass(type(value), ArrayPointer) and (reduced := _lend(pickler, value)):  # type: ignore[arg-type]
-        return reduced
+    cls = type(value)
+    if cls is Pointer or (issubclass(cls, ArrayPointer) and cls._is_plain_data()):
+        if reduced := _lend(pickler, value):  # type: ignore[arg-type]
+            return reduced
     return NotImplemented if _other_override is None else _other_override(pickler, value)
 
 
@@ -75,31 +75,36 @@ def _dump(pickler: ForkingPickler, value: object) -> None:
     try:
         _other_dump(pickler, value)
     except BaseException:
-        for loan in vars(pickler).pop("_tfptr_loans", ()):
-            Resource(lib.tfp_py_region_free).acquire(lib.tfp_py_region_borrow, loan)
+        for token in vars(pickler).pop("_tfptr_loans", ()):
+            loans.cancel(token)
         raise
 
 
-def _lend(pickler: ForkingPickler, pointer: ArrayPointer) -> Any:
+def _lend(pickler: ForkingPickler, pointer: Pointer) -> Any:
     """None unless its bytes are shared, however it came to point at them."""
-    if not pointer._is_plain_data():
-        return None
     if not pointer:
         return _reduce_null(pointer)
-    _pin, offsets, loan = core.pin_of(pointer), stored_offsets(pointer), ffi.new("tfp_py_loan *")
-    size = offsets.stop - offsets.start
-    result = lib.tfp_py_lend(core.raw_address(pointer), size, loan) if size else -errno.ENOENT
-    if result == -errno.ENOENT:
+    _pin, share, cls = core.pin_of(pointer), core.share_of(pointer), type(pointer)
+    if share.start == share.end:
         return None
-    _check(result, size)
-    vars(pickler).setdefault("_tfptr_loans", []).append(loan)
-    place = (loan.id, loan.process, loan.ticket, loan.offset, loan.size)
-    make_blank, arguments, _ = reduce_by_value(core.blank(type(pointer)), pickle.DEFAULT_PROTOCOL)
-    recipe = make_blank, arguments, place, core.share_of(pointer).is_readonly
-    return receive, recipe, state_of(pointer, None), None, None, restore
+    offsets = stored_offsets(pointer)
+    size = offsets.stop - offsets.start
+    token = loans.lend(core.raw_address(pointer), size) if size else -errno.ENOENT
+    if isinstance(token, int):
+        if token != -errno.ENOENT:
+            _check(token, size)
+        return None
+    vars(pickler).setdefault("_tfptr_loans", []).append(token)
+    # A name is quicker to pickle than a class.
+    kind = cls.__qualname__ if public_classes.get(cls.__qualname__) is cls else cls
+    state = state_of(pointer, None)
+    if state[-1] is None:
+        return receive, (kind, token, share.is_readonly, state)
+    # Its attributes may refer to it, so they come after it.
+    return receive, (kind, token, share.is_readonly, None), state, None, None, restore
 
 
-def _reduce_null(pointer: ArrayPointer) -> Any:
+def _reduce_null(pointer: Pointer) -> Any:
     try:
         return pointer.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     except NullPointerError as error:
@@ -109,28 +114,32 @@ def _reduce_null(pointer: ArrayPointer) -> Any:
         ) from None
 
 
-def receive(make_blank: Any, arguments: Any, place: tuple[int, ...], is_readonly: bool) -> Any:
-    blank = make_blank(*arguments)
+def receive(kind: Any, token: bytes, is_readonly: bool, state: tuple[Any, ...] | None) -> Pointer:
+    cls: type[Pointer] = public_classes.get(kind, kind)
     try:
-        return _borrow(type(blank), place, is_readonly)
+        pointer = _borrow(cls, token, is_readonly)
     except (Error, OSError) as error:
         # A Pool would lose the message, and wait for it for ever. The frame between is its queue's.
         reader = sys._getframe(1).f_back
         if reader is None or reader.f_globals.get("__name__") != "multiprocessing.pool":
             raise
-        problem = f"a shared {type(blank).__name__} has arrived as a null pointer: {error}"
+        problem = f"a shared {cls.__name__} has arrived as a null pointer: {error}"
         warnings.warn(problem, RuntimeWarning, stacklevel=1)
-        return blank
+        return core.blank(cls)
+    if state is not None:
+        restore(pointer, state)
+    return pointer
 
 
-def restore(pointer: ArrayPointer, state: tuple[Any, ...]) -> None:
+def restore(pointer: Pointer, state: tuple[Any, ...]) -> None:
     if pointer:
-        pointer.__setstate__(state)
+        set_state: Any = getattr(type(pointer), "__setstate__", ArrayPointer.__setstate__)
+        set_state(pointer, state)
 
 
-def _borrow(cls: type[A], place: tuple[int, ...], is_readonly: bool) -> A:
-    loan, region = ffi.new("tfp_py_loan *", place), Resource(lib.tfp_py_region_free)
-    result = region.acquire(lib.tfp_py_region_borrow, loan)
+def _borrow(cls: type[P], token: bytes, is_readonly: bool) -> P:
+    region = Resource(lib.tfp_py_region_free)
+    result, loan = loans.take(token, region)
     if result == -errno.ENOENT:
         raise NullPointerError(
             f"the memory of a shared {cls.__name__} has gone: process {loan.process}, which "
@@ -143,29 +152,5 @@ def _borrow(cls: type[A], place: tuple[int, ...], is_readonly: bool) -> A:
     return owner
 
 
-def _wait_for_borrowers() -> None:
-    """What a child has sent goes with it, unless it has been received."""
-    parent, fewest, since = parent_process(), None, monotonic()
-    while (count := lib.tfp_py_open_loans()) and parent is not None and parent.is_alive():
-        if count != fewest:
-            fewest, since = count, monotonic()
-        if monotonic() - since > _PATIENCE:
-            warnings.warn(
-                f"process {os.getpid()} is ending, but shared pointers that it sent have not been "
-                "received; receive them before you join it",
-                RuntimeWarning,
-                stacklevel=1,
-            )
-            return
-        sleep(0.002)
-
-
-def _wait_at_exit(_: object = None) -> None:
-    util.Finalize(None, _wait_for_borrowers, exitpriority=-100)  # after the queues have flushed
-
-
-lib.tfp_py_shared_start()
 ForkingPickler.reducer_override = _reducer_override  # type: ignore[assignment]
 ForkingPickler.dump = _dump  # type: ignore[assignment]
-_wait_at_exit()
-util.register_after_fork(util, _wait_at_exit)
