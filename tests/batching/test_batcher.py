@@ -272,6 +272,8 @@ def test_swap_waits_for_the_old_function_and_loses_nothing():
         old.go.set()
         assert swapping.result(30) is old
     assert [future.result(0) for future in futures] == [2, -2, -3]
+    with pytest.raises(tfptr.CancelledError, match="closed"):
+        batcher.swap(abs)
 
 
 def test_nothing_kills_the_serving_thread(monkeypatch):

@@ -7,8 +7,10 @@ traced to their request.
 import asyncio
 import threading
 from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
@@ -106,8 +108,9 @@ class BatcherMachine(RuleBasedStateMachine):
     @rule()
     def swap(self):
         self.go.set()
-        self.version += 1
-        self.batcher.swap(self.function(self.version))
+        self.version += not self.closed
+        with pytest.raises(tfptr.CancelledError) if self.closed else nullcontext():
+            self.batcher.swap(self.function(self.version))
 
     @rule()
     def close_after_some_traffic(self):

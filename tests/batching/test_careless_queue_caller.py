@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+from collections import deque
 from fractions import Fraction
 
 import numpy as np
@@ -90,16 +91,35 @@ def test_constructors_return_or_raise_a_tfptr_error(kind):
     assert call_carelessly(kind, careless_values())
 
 
-def test_a_masked_array_is_refused_rather_than_unmasked():
-    masked = np.ma.masked_equal(np.arange(3, dtype=np.int32), 1)
-    queue = PaddingFIFOQueue([np.int32], shapes=[[None]])
+MASKED = np.ma.masked_equal(np.arange(6, dtype=np.int32).reshape(2, 3), 4)
+
+
+class Variable:
+    def __array__(self, dtype=None, copy=None):
+        return MASKED.copy()
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        MASKED,
+        [*MASKED],
+        (MASKED.data[0], MASKED[1]),
+        deque(MASKED),
+        [[0, 1, 2], [*MASKED[1]]],
+        [[*MASKED.data[0]], [*MASKED[1]]],
+        Variable(),
+    ],
+    ids=["whole", "rows", "after an array", "a deque", "an item", "after scalars", "__array__"],
+)
+def test_a_masked_array_is_refused_rather_than_unmasked(masked):
+    queue, rows = (PaddingFIFOQueue([np.int32], shapes=[it]) for it in ([None, 3], [None]))
     with tfptr.Batcher(lambda x: x) as batcher:
-        assert batcher(x=masked.data).tolist() == [0, 1, 2]
-        for call in (
-            lambda: queue.enqueue(masked),
-            lambda: queue.enqueue_many(masked[None]),
-            lambda: batcher(x=masked),
-        ):
+        assert batcher(x=[*MASKED.data]).tolist() == MASKED.data.tolist()
+        for call in queue.enqueue, rows.enqueue_many, lambda value: batcher(x=value):
             with pytest.raises(tfptr.ArgumentError, match="masked array"):
-                call()
-    assert queue.size() == 0
+                call(masked)
+        batcher.swap(lambda x: {"y": [masked]})
+        with pytest.raises(tfptr.BatchError, match="masked array"):
+            batcher(x=1)
+    assert queue.size() == rows.size() == 0

@@ -99,6 +99,7 @@ def test_the_only_signature_is_the_default_and_has_default_values(models):
         ((), {"x": None}, "must be float32, not NoneType"),
         ((), {"x": [[1, 2], [3]]}, "cannot be made into an array"),
         ((), {"x": np.ma.masked_equal(X, 1)}, "masked"),
+        ((), {"x": [*np.ma.masked_equal(X, 1)]}, "masked"),
     ],
 )
 def test_a_wrong_input_is_shown_the_signature(model, positional, inputs, message):

@@ -2,7 +2,7 @@
 
 from tfptr.batching.arguments import as_timeout
 from tfptr.batching.batcher import Batcher
-from tfptr.batching.conversion import cast_numbers, is_masked
+from tfptr.batching.conversion import cast_numbers, to_array
 from tfptr.batching.errors import (
     BatchError,
     CancelledError,
@@ -28,5 +28,5 @@ __all__ = [
     "QueueFullError",
     "as_timeout",
     "cast_numbers",
-    "is_masked",
+    "to_array",
 ]

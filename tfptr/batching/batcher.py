@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from weakref import ref
 
 from tfptr.batching.arguments import as_positive, as_timeout
+from tfptr.batching.errors import CancelledError
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error
 from tfptr.runtime import MISSING, wrong_type
 
@@ -155,6 +156,8 @@ class Batcher:
     def swap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Gives later batches to `function`. Returns the old one, once it is no longer running."""
         self._check_thread("swap it")
+        if self._scheduler.is_closed:
+            raise CancelledError("the Batcher is closed")
         server = self._server
         new = server.collator.model_for(function)
         with self._swapping:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import ndarray
 
+from tfptr.batching.conversion import to_array
 from tfptr.batching.errors import BatchError
 from tfptr.batching.model import NOT_ASYNC, Model, as_exact_array
 from tfptr.batching.opening import lengths_in, padding_item, shaping_for
 from tfptr.batching.queue import PaddingFIFOQueue
 from tfptr.batching.values import component_for
-from tfptr.errors import ArgumentError
+from tfptr.errors import ArgumentError, MismatchError
 from tfptr.framework import describe
 from tfptr.runtime import wrong_type
 
@@ -233,7 +234,9 @@ class Collator:
         if isinstance(output, tuple):  # its parts could pass for rows
             raise BatchError(f"{what} must be an array or a dict of arrays, not a tuple")
         try:
-            array = np.asarray(output)
+            array = to_array(output, what)
+        except MismatchError as error:
+            raise BatchError(str(error)) from None
         except (ValueError, TypeError) as error:
             raise BatchError(f"{what} is not a rectangular array: {error}") from None
         if array.shape[:1] != (size,):
@@ -243,7 +246,7 @@ class Collator:
         # separate, so that one which is kept does not keep the rest.
         is_small = array.nbytes <= _SMALL_OUTPUT
         if isinstance(output, list):  # in one array, a row's type would depend on its neighbours
-            parts = [as_exact_array(row)[()] for row in output[: len(rows)]]
+            parts = [as_exact_array(row, what)[()] for row in output[: len(rows)]]
         else:
             parts = list((array.copy() if is_small else array)[: len(rows)])
         if (source := self.trim.get(name)) is not None:

@@ -1,4 +1,5 @@
-"""The one rule by which numbers change type, for the queue, `Batcher` and `tfptr.tf`.
+"""The one way from a value to an array, and the one rule by which numbers change type. The queue,
+`Batcher` and `tfptr.tf` share them.
 
 Integers must keep their values. Floats in an array may only widen; those that are given one by one
 may also be rounded, but not to infinity.
@@ -11,6 +12,7 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from tfptr.batching.transfer import holds_masked
 from tfptr.errors import MismatchError, RangeError
 from tfptr.runtime import is_integer
 
@@ -33,13 +35,17 @@ def _kind_of(dtype: Any) -> str:
     return "f" if "float" in dtype.name else str(dtype.kind)
 
 
-def is_masked(value: object) -> bool:
-    """Converting such an array would drop its mask, and show the values that it hides."""
-    if not hasattr(value, "mask"):  # numpy.ma is slow to import
-        return False
-    from numpy.ma import MaskedArray
+def to_array(value: object, what: str, dtype: Any = None, copy: bool = False) -> Array:
+    """As NumPy reads it, which would drop a mask and show the values that it hides."""
+    import numpy as np
 
-    return isinstance(value, MaskedArray)
+    if not holds_masked(value):
+        array = np.array(value, dtype, subok=True) if copy else np.asanyarray(value, dtype)
+        if type(array) is np.ndarray:
+            return array
+        if not holds_masked(array):  # which an object's `__array__` may have given
+            return np.asarray(array)
+    raise MismatchError(f"{what} is a masked array, or holds one; fill it first")
 
 
 def cast_numbers(array: Array, dtype: Any, value: object, what: str) -> Array:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfptr.batching.conversion import cast_numbers, is_masked
+from tfptr.batching.conversion import cast_numbers, to_array
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error
 from tfptr.framework import compatible, describe
 from tfptr.runtime import wrong_type
@@ -42,10 +42,8 @@ class Model:
     def array_for(self, name: str, value: Any, padding: Any) -> Array:
         """A copy, of the type that the function takes."""
         what = f"the input {name!r}"
-        if is_masked(value):
-            raise ArgumentError(f"{what} is a masked array; fill it first")
         try:
-            array = as_exact_array(value)
+            array = as_exact_array(value, what)
         except Error:
             raise
         except (ValueError, TypeError) as error:
@@ -75,9 +73,9 @@ class Model:
         return len(shape) > 1 and shape[1] is not None
 
 
-def as_exact_array(value: Any) -> Array:
+def as_exact_array(value: Any, what: str) -> Array:
     """NumPy's strings would lose trailing NULs, and each width would be a type of its own."""
-    array = np.array(value)
+    array = to_array(value, what, copy=True)
     return np.array(value, object) if array.dtype.kind in "SU" else array
 
 

@@ -10,6 +10,7 @@ import cython
 from numpy import array as as_array
 from numpy import ndarray
 
+from tfptr.batching.transfer import holds_masked
 from tfptr.core.c_api import Dynamic
 
 MAX_KNOWN = cython.declare(cython.Py_ssize_t, 4096)
@@ -170,7 +171,7 @@ def read_inputs(request: Request, given: dict[str, Any], collator: Any, model: A
 @cython.cfunc
 def inferred_array(value: Any) -> Any:
     """None for whatever the collator has more to say about."""
-    if type(value) not in (list, tuple, int, float, bool):
+    if type(value) not in (list, tuple, int, float, bool) or holds_masked(value):
         return None
     try:
         array = as_array(value)

@@ -84,7 +84,7 @@ class Scheduler:
     accepted: Groups
     blocked: Chain  # those that wait for room
     is_busy: cython.bint  # with a batch
-    is_closed: cython.bint
+    is_closed = cython.declare(cython.bint, visibility="readonly")
     outbox: Outbox | None  # of the latest event loop
     server_bell: Any
     threads = cython.declare(Dynamic, visibility="readonly")  # the ids of its own

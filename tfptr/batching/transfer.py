@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tfptr.batching.c_types import Offer, OfferPointer, Tensors, offer_size
     from tfptr.batching.reading import Reader as Reader
     from tfptr.batching.reading import Value, read
+    from tfptr.batching.reading import holds_masked as holds_masked
     from tfptr.batching.results import read_columns, shape_at
     from tfptr.batching.sending import ProducerBase as ProducerBase
     from tfptr.batching.sending import Sending as Sending

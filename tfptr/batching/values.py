@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfptr.batching.conversion import cast_numbers, is_masked
+from tfptr.batching.conversion import cast_numbers, to_array
 from tfptr.batching.transfer import Reader
 from tfptr.core import Memory, Resource, new_view, obtain
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError, RangeError
@@ -33,8 +33,6 @@ class Component(Reader):
         self.item_size = dtype.itemsize if stored is None else 0
 
     def convert(self, value: Any, kept: list[object]) -> Array:
-        if is_masked(value):
-            raise ArgumentError(f"{self.name} is a masked array; fill it first")
         try:
             return self._convert(value, kept)
         except Error as error:
@@ -48,7 +46,7 @@ class Component(Reader):
 
 class Numbers(Component):
     def _convert(self, value: Any, kept: list[object]) -> Array:
-        array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
+        array = to_array(memoryview(value) if isinstance(value, bytes) else value, "the value")
         if array.dtype is not self.dtype:
             array = cast_numbers(array, self.dtype, value, "the value")
         return np.asarray(array, order="C")
@@ -68,7 +66,7 @@ def _strings_in(value: Any, dtype: np.dtype[Any]) -> tuple[list[bytes], tuple[in
     if isinstance(value, (bytes, str, bytearray)):
         strings, shape = [_as_bytes(value)], ()
     else:
-        items = np.asarray(value, object)
+        items = to_array(value, "the value", object)
         strings, shape = items.ravel().tolist(), items.shape
         if {*map(type, strings)} - {bytes}:
             strings = list(map(_as_bytes, strings))

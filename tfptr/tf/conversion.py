@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from tfptr.batching import cast_numbers, is_masked
+from tfptr.batching import cast_numbers, to_array
 from tfptr.core import layout_of
 from tfptr.errors import ArgumentError, Error, MismatchError, OutOfMemoryError, RangeError
 from tfptr.framework import TensorHandle
@@ -70,12 +70,10 @@ def _uncast(value: Any, wanted: DType | None, what: str) -> NDArray[Any]:
             )
         unsigned = isinstance(value, BytePointer) and wanted is BY_NAME["uint8"]
         return value.numpy().view(numpy.uint8) if unsigned else value.numpy()
-    if is_masked(value):
-        raise InputError(f"{what} is a masked array; fill it first")
     if isinstance(value, tuple) and (kind := kind_of(value)):  # NumPy might stack its parts
         raise InputError(f"{what} must be dense, not {kind}")
     # NumPy would pad every string to the longest, and drop trailing zero bytes.
-    return numpy.asarray(value, object if isinstance(_first_item(value), (str, bytes)) else None)
+    return to_array(value, what, object if isinstance(_first_item(value), (str, bytes)) else None)
 
 
 def _natural_type(array: NDArray[Any], found: DType) -> DType:
