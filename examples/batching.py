@@ -7,12 +7,15 @@ Processes tokenise the lines into bucketed batches. Threads, the default, enqueu
 
 import argparse
 import re
+import shutil
 import time
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -58,6 +61,16 @@ def token_batches(file: Path, workers: int, size: int, done: LongPointer) -> Ite
         ]
         closer.submit(close_after, jobs)
         yield from queue.batches(size)
+
+
+@contextmanager
+def reopenable(file: Path) -> Iterator[Path]:
+    """Each worker opens the file again, so a pipe is saved first."""
+    with file.open("rb") as source, TemporaryDirectory() as folder:
+        if not (path := file.resolve()).is_file():
+            with (path := Path(folder, file.name)).open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+        yield path
 
 
 def with_processes(file: Path, workers: int, size: int) -> None:
@@ -138,9 +151,8 @@ def main() -> None:
     file, size = arguments.file, arguments.batch_size
     try:
         if arguments.processes:
-            with file.open("rb") as lines:
-                lines.seek(0)  # each worker opens it again, so it cannot be a pipe
-            with_processes(file, arguments.processes, size)
+            with reopenable(file) as path:
+                with_processes(path, arguments.processes, size)
         else:
             with_threads(file, arguments.threads or 4, size)
     except OSError as error:

@@ -28,9 +28,10 @@ typedef struct {
 } tfp__source;
 
 typedef struct {
-    tfp__feed feed; /* the queue's lock guards this */
-    size_t
-        unserved; /* and this: after a pull that can nap, the queue's count if nobody is served */
+    /* The queue's lock guards these two. */
+    tfp__feed feed;
+    size_t unserved; /* after a pull that can nap, the queue's count if nobody is served */
+
     tfp_queue *queue;
     uint64_t id;
     tfp__mapping hub;
@@ -55,10 +56,12 @@ typedef struct {
     for (tfp__link *at = (self)->sources.previous, *next; at && at != &(self)->sources; at = next) \
         for (tfp__source *source = (next = at->previous, (void *)at); source; source = NULL)
 
-/* ---- inlet_pulling.c: the inlet's lock is held, except in the first ---- */
+/* ---- inlet_pulling.c: the inlet's lock is held, except in the first two ---- */
 
 /* Tells the producers what the queue has room for, and what it waits for. */
 void tfp__inlet_publish(tfp__feed *feed, size_t room, size_t needed);
+/* A call in this process takes its places at the hub, as a producer does. */
+size_t tfp__inlet_reserve(tfp__feed *feed, size_t room, size_t wanted);
 /* Moves what the rings hold into the queue. If that is closed, it seals them first. Only the thread
  * `can_nap`. */
 void tfp__inlet_pull(tfp__inlet *self, bool can_nap);

@@ -37,6 +37,20 @@ void tfp__inlet_publish(tfp__feed *feed, size_t room, size_t needed) {
         tfp__channel_ring(self->bell[1]);
 }
 
+size_t tfp__inlet_reserve(tfp__feed *feed, size_t room, size_t wanted) {
+    tfp__inlet *self = TFP__CONTAINER(feed, tfp__inlet, feed);
+    tfp__hub *hub = (void *)self->hub.start;
+    uint64_t limit = tfp__add(self->taken, room), reserved = hub->reserved, count;
+    do {
+        if (reserved >= limit)
+            return 0;
+        count = wanted < limit - reserved ? wanted : limit - reserved;
+    } while (!atomic_compare_exchange_weak(&hub->reserved, &reserved, reserved + count));
+    hub->committed += count;
+    self->taken += count;
+    return count;
+}
+
 void tfp__inlet_fail(tfp__inlet *self, int64_t process, const char *what, const char *detail) {
     if (tfp_queue_is_closed(self->queue))
         return;
@@ -141,7 +155,8 @@ void tfp__inlet_pull(tfp__inlet *self, bool can_nap) {
     }
     tfp__lock(&self->queue->lock.mutex);
     self->taken += arrived.count;
-    self->feed = (tfp__feed){tfp__inlet_publish, is_over, refusal, refused_size};
+    self->feed =
+        (tfp__feed){tfp__inlet_publish, tfp__inlet_reserve, is_over, refusal, refused_size};
     tfp__buckets_add(self->queue, arrived);
     self->unserved = can_nap && arrived.count ? self->queue->count : 0;
     tfp__queue_serve_and_unlock(self->queue);

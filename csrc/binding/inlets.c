@@ -182,6 +182,7 @@ static int inlet_open(tfp__inlet *self) {
         (error = self->listener = tfp__channel_listen(self->id)) < 0)
         return error;
     self->feed.publish = tfp__inlet_publish;
+    self->feed.reserve = tfp__inlet_reserve;
     tfp__lock(&self->queue->lock.mutex);
     if (!(error = self->queue->feed ? -EBUSY : 0))
         self->queue->feed = &self->feed;

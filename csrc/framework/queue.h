@@ -66,6 +66,9 @@ typedef struct tfp__feed {
     /* Runs under the lock after each change. Fewer than `needed` more elements cannot help the
      * first consumer; it is 0 if none waits. */
     void (*publish)(struct tfp__feed *feed, size_t room, size_t needed);
+    /* Runs under the lock before a call adds elements. Part of `room` may be promised to those on
+     * their way, so this returns how many of `wanted` the call must add. */
+    size_t (*reserve)(struct tfp__feed *feed, size_t room, size_t wanted);
     bool has_ended;     /* until then, a closed queue may get more */
     tfp_status refusal; /* of the memory for its next element, which waiting consumers are told */
     size_t refused_size;

@@ -33,6 +33,14 @@ static size_t queue_room(const tfp_queue *queue) {
     return size < capacity ? capacity - size : 0;
 }
 
+/* Returns how many of `wanted` fit. The caller must add that many. */
+static size_t queue_take_room(tfp_queue *queue, size_t wanted) {
+    size_t room = queue_room(queue);
+    if (queue->feed && !queue->feed->has_ended && room != SIZE_MAX)
+        return queue->feed->reserve(queue->feed, room, wanted);
+    return wanted < room ? wanted : room;
+}
+
 static int64_t time_after(int64_t start, int64_t duration) {
     return duration < 0 || duration > TFP__FOREVER - start ? TFP__FOREVER : start + duration;
 }
@@ -81,7 +89,7 @@ static bool elements_may_return(const tfp_queue *queue) {
 /* Each of these two returns whether it changed anything that could help another call. */
 static bool serve_producer(tfp_queue *queue) {
     tfp__call *producer = first_in_line(&queue->producers);
-    size_t room = producer ? queue_room(queue) : 0;
+    size_t room = producer ? queue_take_room(queue, producer->elements.count) : 0;
     if (!room)
         return false;
     tfp__buckets_add(queue, tfp__chain_take(&producer->elements, room));
@@ -160,7 +168,7 @@ static void call_give_up(tfp__call *call) {
 bool tfp__queue_offer(tfp_queue *queue, tfp__element *element) {
     tfp__chain offered = {element, element, 1};
     tfp__lock(&queue->lock.mutex);
-    bool accepted = !queue->closed && queue_room(queue);
+    bool accepted = !queue->closed && queue_take_room(queue, 1);
     if (accepted)
         tfp__buckets_add(queue, offered);
     tfp__queue_serve_and_unlock(queue);

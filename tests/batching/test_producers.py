@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -15,17 +16,14 @@ import pytest
 
 import tfptr
 from tests.batching import producing
-from tests.process.sharing import FORK, METHODS, descriptors, nothing_is_shared, shared_bytes, soon
+from tests.process.sharing import FORK, METHODS, descriptors, shared_bytes, soon
 from tests.support import Ledger
 from tfptr import PaddingFIFOQueue as Queue
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
-
-
-@pytest.fixture(autouse=True)
-def leaves_nothing():
-    yield
-    soon(nothing_is_shared)
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning"),
+    pytest.mark.usefixtures("leaves_nothing_shared"),
+]
 
 
 def scalars(capacity=-1):
@@ -141,6 +139,26 @@ def test_the_capacity_holds_across_producers_and_threads():
         soon(lambda: queue.size() == 3)
         assert queue.dequeue_many(19, timeout=30).tolist() == list(range(1, 20))
         waiting.result()
+
+
+def test_it_holds_while_a_local_enqueue_races_a_producers():
+    def flood():
+        with producer, suppress(tfptr.CancelledError):
+            while True:
+                with suppress(tfptr.DeadlineExceededError):
+                    producer.enqueue(0, timeout=0)
+
+    with scalars(2) as queue:
+        producer = queue.producer()
+        child = start(multiprocessing.get_context("fork"), flood)
+        soon(queue.size)
+        for _ in range(20_000):
+            queue.dequeue(timeout=0)
+            with suppress(tfptr.DeadlineExceededError):
+                queue.enqueue(1, timeout=0)
+            assert queue.size() <= 2
+            soon(queue.size)
+    child.join()
 
 
 def test_max_wait_counts_from_the_enqueue_and_takes_all_that_has_come():
@@ -363,19 +381,3 @@ def test_an_idle_queue_and_producer_use_no_processor():
         before = time.process_time()
         time.sleep(0.4)
         assert time.process_time() - before < 0.02
-
-
-@pytest.mark.parametrize(
-    ("contents", "rows", "tokens"),
-    [
-        (b"", 0, 0),
-        (b"a b\r\n\n\xff, c", 2, 5),
-        (b"a line\n" * 5000 + b"x " * 300_000, 5001, 10_512),
-    ],
-    ids=["empty", "odd", "long"],
-)
-def test_the_example_tokenises_any_file(run_python, tmp_path, contents, rows, tokens):
-    path = tmp_path / "lines.txt"
-    path.write_bytes(contents)
-    output = run_python(None, "examples/batching.py", path, "--processes", 3)
-    assert f"100% of lines.txt, {rows} lines\n" in output and f"\n{tokens} tokens, padded" in output

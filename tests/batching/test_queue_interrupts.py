@@ -114,34 +114,15 @@ def test_an_enqueue_is_whole_or_absent(run_interrupted, row, capacity, times):
 
 
 @ROOMY_AND_FULL
-def test_enqueue_many_says_how_many_got_in(run_interrupted, capacity, times):
+@pytest.mark.parametrize("sender", ["queue", "queue.producer()"])
+def test_enqueue_many_says_how_many_got_in(run_interrupted, sender, capacity, times):
     run_interrupted(f"""
         queue, sent = Queue([int], Queue.Shapes([[]]).Capacity({capacity})), 0
+        sender = {sender}
 
         def step():
             nonlocal sent
-            queue.enqueue_many(range(7))
-            sent += 7
-
-        def check(error):
-            nonlocal sent
-            assert queue.size() == sent + getattr(error, "enqueued", 0)
-            queue.dequeue_many(queue.size(), timeout=0)
-            sent = 0
-
-        interrupted(step, check, {times})
-    """)
-
-
-@ROOMY_AND_FULL
-def test_a_producer_says_how_many_got_in(run_interrupted, capacity, times):
-    run_interrupted(f"""
-        queue, sent = Queue([int], Queue.Shapes([[]]).Capacity({capacity})), 0
-        producer = queue.producer()
-
-        def step():
-            nonlocal sent
-            producer.enqueue_many(range(7))
+            sender.enqueue_many(range(7))
             sent += 7
 
         def check(error):

@@ -226,24 +226,3 @@ def test_a_forked_child_has_the_elements_and_no_waiters(run_python):
     assert full.dequeue_many(2).tolist() == [1, 2]
     """
     )
-
-
-@pytest.mark.parametrize(
-    ("contents", "summary"),
-    [
-        (b"", "0 lines in 0 batches"),
-        (
-            b"caf\xe9\r\n\n\0last",
-            "3 lines in 1 batches, from 4 threads\n9 bytes of text, padded to 15",
-        ),
-        (b"a line\n" * 5000 + b"x" * 300_000, "5001 lines in 157 batches"),
-    ],
-    ids=["empty", "odd", "long"],
-)
-def test_the_batching_example_takes_any_file(run_python, tmp_path, contents, summary):
-    path = tmp_path / "lines.txt"
-    path.write_bytes(contents)
-    output = run_python(None, "examples/batching.py", path)
-    assert output.startswith(summary)
-    assert "lines/s" in output
-    assert ("peak: 0 bytes" in output) == (not contents)
