@@ -117,6 +117,7 @@ ACCESS = [
         for work, ours, theirs, goal, setup in [
             ("`get(i)`", "p.get(500)", "a[500]", 1.5, ELEMENTS),
             ("`p[i]`", "p[500]", "a[500]", 1.5, ELEMENTS),
+            ("`p[i]`, with a NumPy integer", "p[i]", "a[i]", 1, f"{ELEMENTS}; i = np.intp(500)"),
             ("`put(i, v)`, float", "p.put(500, 1.5)", "a[500] = 1.5", 1.2, ELEMENTS),
             ("`put(i, v)`, int", "p.put(500, 7)", "a[500] = 7", 1.2, INTEGERS),
             ("`position(i).get()`", "p.position(500).get()", "a[500]", 0.8, ELEMENTS),
@@ -220,6 +221,12 @@ VIEWS = [
     ),
     job(
         "Views",
+        "wrap a cffi array",
+        {"tfptr": "FloatPointer(c)", "NumPy": "frombuffer(ffi_buffer(c), float32)"},
+        setup="c = ffi_new('float[1000]')",
+    ),
+    job(
+        "Views",
         "wrap an array",
         {"tfptr": "FloatPointer(a)", "cffi": "from_buffer(FLOATS, a)"},
         {"cffi": 1},
@@ -235,20 +242,31 @@ def bulk(label, size):
     )
     setup += "; c, d, m, n = from_buffer(a), from_buffer(b), memoryview(a), memoryview(b)"
     return [
-        job("Bulk", f"{work} {label}", {"tfptr": ours, peer: theirs}, {peer: 0.9}, setup)
-        for work, ours, peer, theirs in [
-            ("put", "p.put(b)", "memoryview", "m[:] = n"),
-            ("get", "p.get(b)", "memoryview", "n[:] = m"),
-            ("fill", "p.fill(1)", "NumPy", "raw.fill(1)"),
-            ("compare", f"Pointer.memcmp(p, q, {size})", "cffi", f"memcmp(c, d, {size})"),
+        job("Bulk", f"{work} {label}", {"tfptr": ours, **peers}, dict.fromkeys(peers, 0.9), setup)
+        for work, ours, peers in [
+            ("put", "p.put(b)", {"memoryview": "m[:] = n", "NumPy": "a[:] = b"}),
+            ("get", "p.get(b)", {"memoryview": "n[:] = m", "NumPy": "b[:] = a"}),
+            ("fill", "p.fill(1)", {"NumPy": "raw.fill(1)"}),
+            ("compare", f"Pointer.memcmp(p, q, {size})", {"cffi": f"memcmp(c, d, {size})"}),
         ]
     ]
 
+
+SOURCES = f"""{ELEMENTS}
+doubles = np.arange(70.0); singles, listed = doubles.astype(float32), tuple(doubles.tolist())"""
 
 BULK = [
     *bulk("200 bytes", 200),
     *bulk("700 kB", 700_000),
     *bulk("100 MB", 100_000_000),
+    *[
+        job("Bulk", work, {"tfptr": f"p[7:77] = {v}", "NumPy": f"a[7:77] = {v}"}, setup=SOURCES)
+        for work, v in [
+            ("assign an array to a slice of 70", "singles"),
+            ("the same from a tuple", "listed"),
+            ("the same from float64", "doubles"),
+        ]
+    ],
     job(
         "Bulk",
         "from a list of 1,000",

@@ -92,6 +92,7 @@ __all__ = [
     "capsule_keeping",
     "capsule_name",
     "cast_from",
+    "cffi_extent",
     "checked_target",
     "code_of",
     "compare",

@@ -78,6 +78,8 @@ c_address = cython.declare(Dynamic, lib.tfp_py_address)
 c_call_deallocator = cython.declare(Dynamic, lib.tfp_py_call_deallocator)
 type_of = cython.declare(Dynamic, ffi.typeof)
 pointer_type_seen = cython.declare(Dynamic, None)
+buffer_over = cython.declare(Dynamic, ffi.buffer)
+OwningCData = cython.declare(Dynamic, type(ffi.new("char *")))
 
 # By id, each C function that has been found fit to be a deallocator: its address, the type that it
 # takes unless that is any, and itself.
@@ -154,11 +156,19 @@ def bare_type(source: Any) -> Any:
     return ctype
 
 
-@cython.cfunc
-@cython.inline
-def bare_address(source: Any) -> Any:
-    """Likewise, its address."""
-    return None if bare_type(source) is None else call_one(c_address, source)
+@cython.ccall
+def cffi_extent(source: Any) -> tuple[int, int | None] | None:
+    """The address in a cffi object, and the size of what is there if cffi knows it."""
+    if bare_type(source) is not None:
+        return call_one(c_address, source), None
+    kind = call_one(type_of, source).kind if isinstance(source, CData) else None
+    if kind == "array" or (kind == "pointer" and type(source) is OwningCData):
+        return call_one(c_address, source), len(buffer_over(source))
+    if kind in ("pointer", "function"):
+        return int(ffi.cast("uintptr_t", source)), None
+    if kind in ("struct", "union"):
+        return call_one(c_address, ffi.addressof(source)), ffi.sizeof(source)
+    return None
 
 
 @cython.cfunc

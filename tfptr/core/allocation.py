@@ -183,11 +183,12 @@ def allocate_copy(pointer: P, data: Any, allocator: Any = None) -> P:
 @cython.cfunc
 def allocate_values(pointer: Pointer, values: Any) -> cython.bint:
     """Likewise, for a copy of what `elements_in` accepts. False for anything else."""
-    export = elements_in(values, pointer._layout)
-    if export is not None:
-        allocate_elements(pointer, export.buffer.len // pointer._layout.size, False, None, False)
-        write_from(pointer, 0, NO_LINKS, cython.cast(i64, export.buffer.buf), export.buffer.len)
-    return export is not None
+    buffer: cython.Py_buffer = cython.declare(cython.Py_buffer)
+    holder = elements_in(values, pointer._layout, cython.address(buffer))
+    if holder is not None:
+        allocate_elements(pointer, buffer.len // pointer._layout.size, False, None, False)
+        write_from(pointer, 0, NO_LINKS, cython.cast(i64, buffer.buf), buffer.len)
+    return holder is not None
 
 
 @cython.ccall

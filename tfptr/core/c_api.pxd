@@ -69,6 +69,7 @@ cdef extern from "c_api.h":
     bint interrupt_is_pending()
     void raise_soon(object error)
 
+    bint array_buffer(object, Py_buffer *)
     object take_buffer(object source, Py_buffer *)
     void copy_buffer(object view, Py_buffer *)
     void release_buffer(object exporter, Py_buffer *)

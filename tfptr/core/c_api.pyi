@@ -67,6 +67,7 @@ Py_REFCNT: Any
 add_to_release_depth: Any
 address_bits: Any
 array_base: Any
+array_buffer: Any
 atomic_add: Any
 call_class_as_usual: Any
 call_one: Any

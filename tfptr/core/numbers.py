@@ -126,10 +126,10 @@ def copy_array(
     is_whole: cython.bint = offset is None and length is None
     if isinstance(array, Pointer) or (is_listed(array) and not (into_pointer and is_whole)):
         return False
-    export = elements_in(array, pointer._layout)
-    if export is None:
+    buffer: cython.Py_buffer = cython.declare(cython.Py_buffer)
+    holder = elements_in(array, pointer._layout, cython.address(buffer))
+    if holder is None:
         return False
-    buffer: cython.pointer[cython.Py_buffer] = cython.address(export.buffer)
     size: i64 = pointer._layout.size
     start: i64 = 0
     count: i64 = cython.cdiv(buffer.len, size)
@@ -156,11 +156,14 @@ def copy_to_slice(pointer: Pointer, key: Any, values: Any) -> cython.bint:
     )
     if isinstance(values, Pointer) and not elements_left(values):
         return False
-    export, size = elements_in(values, pointer._layout), pointer._layout.size
-    if export is None or export.buffer.len != times(count, size):
+    buffer: cython.Py_buffer = cython.declare(cython.Py_buffer)
+    holder, size = (
+        elements_in(values, pointer._layout, cython.address(buffer)),
+        pointer._layout.size,
+    )
+    if holder is None or buffer.len != times(count, size):
         return False
-    origin: i64 = cython.cast(i64, export.buffer.buf)
-    write_from(pointer, times(start, size), NO_LINKS, origin, export.buffer.len)
+    write_from(pointer, times(start, size), NO_LINKS, cython.cast(i64, buffer.buf), buffer.len)
     return True
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 import cython
 
 from tfptr.core.access import fill, range_size, window_of
-from tfptr.core.adoption import adopt_usual, bare_address, point_at
+from tfptr.core.adoption import adopt_usual, cffi_extent, point_at
 from tfptr.core.allocation import allocate_elements, allocate_text, allocate_values
 from tfptr.core.arrays import arrange, as_dtype
 from tfptr.core.c_api import (
@@ -369,13 +369,14 @@ def construct(pointer: Pointer, source: Any) -> cython.bint:
         return False
     elif layout.kind and (is_listed(source) or type(source) is bytes):
         return allocate_values(pointer, source)
-    elif (address := bare_address(source)) is not None:
-        point_at(pointer, None, address, None)
     elif type(source) is str and layout.encoding is not None:
         allocate_text(pointer, source)
+    elif PyObject_CheckBuffer(source):  # a ctypes pointer is a buffer of rank 0
+        return wrap(pointer, source, 1)
+    elif (extent := cffi_extent(source)) is not None:
+        point_at(pointer, source, extent[0], extent[1])
     else:
-        is_buffer: cython.bint = type(source) is not bytes and PyObject_CheckBuffer(source)
-        return is_buffer and wrap(pointer, source, 1)  # a ctypes pointer is a buffer of rank 0
+        return False
     return True
 
 

@@ -14,7 +14,9 @@ from tfptr.core.c_api import (
     PyBUF_STRIDES,
     PyBUF_WRITABLE,
     PyBuffer_IsContiguous,
+    PyBytes_AS_STRING,
     PyObject_CheckBuffer,
+    array_buffer,
     copy_buffer,
     fence,
     i64,
@@ -128,12 +130,12 @@ def export_of(source: Any) -> Export:
 
 
 @cython.cfunc
-def holds(export: Export, layout: Layout) -> cython.bint:
+def holds(buffer: cython.pointer[cython.Py_buffer], layout: Layout) -> cython.bint:
     """Whether the buffer's elements are the layout's numbers."""
-    given: Bytes = export.buffer.format
+    given: Bytes = buffer.format
     if given == cython.NULL:
         given = b"B"
-    return is_format_of(layout, given, export.buffer.itemsize)
+    return is_format_of(layout, given, buffer.itemsize)
 
 
 @cython.cfunc
@@ -143,18 +145,21 @@ def is_listed(values: Any) -> cython.bint:
 
 
 @cython.cfunc
-def elements_in(values: Any, layout: Layout) -> Export | None:
-    """The bytes of a list or a tuple, or of a contiguous buffer of the layout's own numbers."""
+def elements_in(values: Any, layout: Layout, buffer: cython.pointer[cython.Py_buffer]) -> Any:
+    """Finds the bytes of a list or a tuple, or of a contiguous buffer of the layout's own numbers.
+    They last as long as the result, which is None for any other values."""
     if is_listed(values):
-        return export_of(layout.pack(values))
-    if not PyObject_CheckBuffer(values):
-        return None
-    export = export_of(values)
-    buffer: cython.pointer[cython.Py_buffer] = cython.address(export.buffer)
-    fits: cython.bint = (
-        buffer.ndim and holds(export, layout) and PyBuffer_IsContiguous(buffer, b"C")
-    )
-    return export if fits else None
+        packed: bytes = layout.pack(values)
+        buffer.buf, buffer.len, buffer.readonly = PyBytes_AS_STRING(packed), len(packed), True
+        return packed
+    if not array_buffer(values, buffer):
+        if not PyObject_CheckBuffer(values):
+            return None
+        export = export_of(values)
+        values, buffer[0] = export, export.buffer
+        if not PyBuffer_IsContiguous(cython.address(export.buffer), b"C"):
+            return None
+    return values if buffer.ndim and holds(buffer, layout) else None
 
 
 @cython.cfunc
@@ -168,7 +173,7 @@ def share_buffer(source: Any, layout: Layout, cls: Any, least_rank: cython.int) 
     may_hold_objects: cython.bint = (
         buffer.format != cython.NULL and strchr(buffer.format, ord("O")) != cython.NULL
     )
-    if may_hold_objects or (layout.kind and not holds(export, layout)):
+    if may_hold_objects or (layout.kind and not holds(buffer, layout)):
         check_elements(memoryview(source), layout, cls.__name__)
     if not PyBuffer_IsContiguous(buffer, b"A"):
         strides = memoryview(source).strides

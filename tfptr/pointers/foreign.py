@@ -36,14 +36,8 @@ def pointer_type_of(value: object) -> Any:
 
 def c_extent(value: Any) -> tuple[int, int | None]:
     """The address in an int, a capsule or a cffi or ctypes pointer, and its size if it knows it."""
-    if isinstance(value, ffi.CData):
-        kind = ffi.typeof(value).kind
-        if kind in ("pointer", "array", "function"):
-            is_sized = kind == "array" or type(value) is _FROM_FFI_NEW
-            size = len(ffi.buffer(value)) if is_sized else None
-            return int(ffi.cast("uintptr_t", value)), size
-        if kind in ("struct", "union"):
-            return address_of(ffi.addressof(value)), ffi.sizeof(value)
+    if (extent := core.cffi_extent(value)) is not None:
+        return extent
     elif isinstance(value, _CTYPES_POINTERS):
         return ctypes.c_void_p.from_buffer(value).value or 0, None
     elif isinstance(value, ctypes.Array):
