@@ -10,7 +10,7 @@ COMPILED := $(wildcard csrc/*.[ch] csrc/*/*.[ch] tfptr/core/*.h tfptr/core/*.py 
     tfptr/framework/buffer_data.py \
     $(addprefix tfptr/batching/,c_types.pxd reading.py transfer.py results.py sending.py) \
     $(addprefix tfptr/batching/,requests.py scheduling.py) \
-    $(addprefix tfptr/tf/,c_types.h c_types.pxd tensors.py calls.py)
+    $(addprefix tfptr/tf/,c_types.h c_types.pxd lists.py tensors.py calls.py)
 SOURCE_FOLDERS := csrc tfptr tests examples benchmarks
 # What a copy of the tree needs to build and to run the Python tests.
 COPIED := LICENSE MANIFEST.in README.md build_ffi.py pyproject.toml benchmarks csrc docs examples stubs tests tfptr

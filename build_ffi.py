@@ -39,7 +39,9 @@ COMPILED = {
         for name in "c_types.pxd reading.py transfer.py results.py sending.py".split()
     ],
     "tfptr.batching.scheduling": ["tfptr/batching/requests.py", "tfptr/batching/scheduling.py"],
-    "tfptr.tf.calls": [f"tfptr/tf/{name}" for name in ("c_types.pxd", "tensors.py", "calls.py")],
+    "tfptr.tf.calls": [
+        f"tfptr/tf/{name}" for name in ("c_types.pxd", "lists.py", "tensors.py", "calls.py")
+    ],
 }
 
 DIRECTIVES = {

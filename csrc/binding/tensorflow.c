@@ -43,11 +43,11 @@ static void tf_release_strings(void *data, size_t size, void *block) {
 }
 
 static void tf_copy_strings(const char **next, size_t count, char *strings) {
-    const char *lengths = tf_skip(next, count * sizeof(int64_t));
     memset(strings, 0, count * TF_STRING_BYTES);
     for (size_t i = 0; i < count; i++) {
-        size_t length = tf_read_length(&lengths);
-        tfp_py_tf.TF_StringCopy(strings + i * TF_STRING_BYTES, tf_skip(next, length), length);
+        tfp_text text;
+        memcpy(&text, tf_skip(next, sizeof text), sizeof text);
+        tfp_py_tf.TF_StringCopy(strings + i * TF_STRING_BYTES, text.data, text.length);
     }
 }
 
@@ -165,19 +165,10 @@ void tfp_py_tf_delete_graph(void *graph) {
         tfp_py_tf.TF_DeleteGraph(graph);
 }
 
-void *tfp_py_tf_add_node(void *graph, tfp_py_tf_node *node, tfp_py_tf_node *constants,
-                         void *status) {
-    tfp_output *tensor = node->tensors;
-    for (int i = 0; i < node->input_count; i++) {
-        for (int left = abs(node->sizes[i]); left; left--, tensor++) {
-            if (!tensor->oper &&
-                !(tensor->oper = tfp_py_tf_add_node(graph, constants++, NULL, status)))
-                return NULL;
-        }
-    }
+static void tf_add_one(void *graph, tfp_py_tf_node *node, void *status) {
     void *description = tfp_py_tf.TF_NewOperation(graph, node->op, node->name);
     tfp_py_tf.TF_SetDevice(description, node->device);
-    tensor = node->tensors;
+    const tfp_output *tensor = node->tensors;
     for (int i = 0; i < node->input_count; tensor += abs(node->sizes[i++])) {
         if (node->sizes[i] < 0)
             tfp_py_tf.TF_AddInput(description, *tensor);
@@ -188,5 +179,24 @@ void *tfp_py_tf_add_node(void *graph, tfp_py_tf_node *node, tfp_py_tf_node *cons
         tfp_py_tf.TF_AddControlInput(description, node->controls[i]);
     tfp__tf_set_attrs(description, tfp_py_tf.TF_SetAttrValueProto, node->attrs, node->attr_count,
                       status);
-    return tfp_py_tf.TF_GetCode(status) ? NULL : tfp_py_tf.TF_FinishOperation(description, status);
+    if (!tfp_py_tf.TF_GetCode(status))
+        node->added = tfp_py_tf.TF_FinishOperation(description, status);
+}
+
+void tfp_py_tf_add_node(void *graph, tfp_py_tf_node *node, tfp_py_tf_node *constants, int count,
+                        void *status) {
+    tfp_output *tensor = node->tensors;
+    for (int i = 0; i < count && !tfp_py_tf.TF_GetCode(status); i++) {
+        tf_add_one(graph, &constants[i], status);
+        while (tensor->oper)
+            tensor++;
+        tensor->oper = constants[i].added;
+    }
+    if (!tfp_py_tf.TF_GetCode(status))
+        tf_add_one(graph, node, status);
+    for (int i = 0; !node->added && i < count && constants[i].added; i++) {
+        void *ignored = tfp_py_tf.TF_NewStatus();
+        tfp_py_tf.TF_SetAttr(graph, constants[i].added, "value", constants[i].empty_value, ignored);
+        tfp_py_tf.TF_DeleteStatus(ignored);
+    }
 }

@@ -48,6 +48,10 @@ typedef struct tfp_py_tf_api {
     const char *(*TF_OperationOpType)(void *);
     int (*TF_OperationNumOutputs)(void *);
     int (*TF_OperationOutputType)(tfp_output);
+    int (*TF_OperationNumInputs)(void *);
+    void (*TF_OperationAllInputs)(void *, tfp_output *, int);
+    int (*TF_OperationNumControlInputs)(void *);
+    int (*TF_OperationGetControlInputs)(void *, void **, int);
     void *(*TF_NewOperation)(void *, const char *, const char *);
     void (*TF_SetDevice)(void *, const char *);
     void (*TF_AddInput)(void *, tfp_output);
@@ -55,6 +59,7 @@ typedef struct tfp_py_tf_api {
     void (*TF_AddControlInput)(void *, void *);
     void (*TF_SetAttrValueProto)(void *, const char *, const char *, size_t, void *);
     void *(*TF_FinishOperation)(void *, void *);
+    void (*TF_SetAttr)(void *, void *, const char *, const tfp_buffer *, void *);
 
     void *(*TF_LoadLibrary)(const char *, void *);
     void (*TF_DeleteLibraryHandle)(void *);
@@ -124,7 +129,7 @@ typedef struct tfp_py_tf_input {
 
 enum {
     TFP_PY_TF_ARRAY,   /* `size` bytes are at `address` */
-    TFP_PY_TF_STRINGS, /* `size` lengths follow, and then the strings */
+    TFP_PY_TF_STRINGS, /* a tfp_text follows for each of `size` strings */
     TFP_PY_TF_HANDLE   /* `address` is an eager handle, borrowed for the call */
 };
 
@@ -167,13 +172,16 @@ typedef struct tfp_py_tf_node {
     void **controls;
     char *attrs; /* for each: its name, a zero, an int64 length, and a serialized AttrValue */
     int input_count, control_count, attr_count;
+    const tfp_buffer *empty_value; /* of a constant: an AttrValue with no elements of its type */
+    void *added;                   /* the result; NULL if TensorFlow refused it */
 } tfp_py_tf_node;
 
-/* Adds an operation's constants and then the operation, which it returns. Those of its tensors that
- * have no `oper` are the constants, in order. It is one call so that nothing can come between them,
- * and because only finishing frees a description. */
-void *tfp_py_tf_add_node(void *graph, tfp_py_tf_node *node, tfp_py_tf_node *constants,
-                         void *status);
+/* Adds `count` constants and then the operation. Those of its tensors that have no `oper` are the
+ * constants, in order. TensorFlow cannot remove a node, so if it refuses one of these, the
+ * constants that it has taken are emptied. It is one call so that nothing can come between those
+ * steps, and because only finishing frees a description. */
+void tfp_py_tf_add_node(void *graph, tfp_py_tf_node *node, tfp_py_tf_node *constants, int count,
+                        void *status);
 
 /* Where each element of a string tensor is. */
 void tfp_py_tf_find_strings(uintptr_t address, size_t count, tfp_text *out);

@@ -239,7 +239,16 @@ def composite_model():
         dense = tf.sparse.to_dense(f["more"]["entries"])
         return {"y": dense * f["more"]["scale"] + tf.reduce_sum(f["ids"])}
 
-    save("composites", tf.Module(), both=both, nested=nested, in_dict=in_dict)
+    @function(tf.RaggedTensorSpec([None, 2, None]), Spec([None], name="rows_9"))
+    def pairs(Rows, other):
+        return {"total": tf.reduce_sum(Rows) + tf.reduce_sum(other)}
+
+    # The file has the types of a function's arguments only if the module has the function.
+    functions = {"both": both, "nested": nested, "in_dict": in_dict, "pairs": pairs}
+    save("composites", tf.Module(), **functions)
+    module = tf.Module()
+    module.functions = functions
+    save("typed_composites", module, **functions)
 
 
 def slow_model():

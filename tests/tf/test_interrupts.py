@@ -57,6 +57,7 @@ CASES = [
     building(GRAPH, "g.operation('y'), g.output('y'), g.operations()"),
     building(f"{GRAPH}; y = g['y']", "y.output(0)"),
     building(GRAPH, "g.add_operation('AddN', [x, 1.0], name='z', control_inputs=['y'])"),
+    building(GRAPH, FAILS.format("g.add_operation('AddV2', small, large)")),
     building(GRAPH, "g.placeholder(np.int32, [None])"),
     building(GRAPH, "g.constant([1, 2])"),
     building(GRAPH, "g.padding_fifo_queue(np.int32, PaddingFIFOQueue.Shapes([[-1]]))"),

@@ -212,6 +212,19 @@ def test_ctrl_c_ends_a_blocked_call(run_child, models):
     except TimeoutError:
         session.run(queue.enqueue_many([[1], [2]]))
     assert [session.run(dequeue), session.run(dequeue)] == [1, 2]  # nothing was lost
+    negated = graph.add_operation("Mul", dequeue, -1)
+    interrupt(lambda: session.run(negated))
+    session.run(queue.enqueue([3]))
+    assert session.run(negated, timeout=30) == -3
+
+    variable = graph.add_operation("VariableV2", dtype="float32", shape=[])
+    scaled = graph.add_operation("Mul", dequeue, graph.add_operation("Snapshot", variable))
+    session.run(graph.add_operation("Assign", variable, 1.0))
+    interrupt(lambda: session.run(scaled))
+    session.run(graph.add_operation("Assign", variable, 10.0))
+    session.run(queue.enqueue_many([[4], [5]]))
+    assert session.run(scaled) == 50  # and not a result of the old value
+
     interrupt(lambda: session.run(dequeue))
     interrupt(lambda: session.close(cancel=False))
     session.close()
@@ -227,7 +240,35 @@ def test_ctrl_c_ends_a_blocked_call(run_child, models):
     """,
         models / "main",
     )
-    assert output == "interrupted\n" * 5
+    assert output == "interrupted\n" * 7
+
+
+@pytest.mark.parametrize("first", ["pass", "import tfptr.tf"])
+def test_under_gevent_a_timeout_is_on_time_and_a_wait_lets_others_run(run_child, models, first):
+    pytest.importorskip("gevent")
+    script = f"""
+    {first}
+    from gevent import monkey; monkey.patch_all()
+    import gevent
+    {PRELUDE}
+    session, queue = tf.Session(graph), new_queue()
+    take, put = queue.dequeue(), queue.enqueue(x)
+    takers = [gevent.spawn(lambda: [session.run(take)[0] for _ in range(10)]) for _ in range(20)]
+    gevent.sleep(0.05)
+    for number in range(200):
+        session.run(put, {{x: [number]}})
+    assert sorted(sum((each.get(timeout=60) for each in takers), [])) == list(range(200))
+
+    model = tf.load_saved_model(sys.argv[1], warmup={{"size": 1}})
+    start = time.monotonic()
+    try:
+        model.signatures["serving_default"].run({{"size": 800}}, timeout=0.005)
+    except TimeoutError:
+        raised = time.monotonic()
+    model.close(cancel=False)
+    assert raised - start < time.monotonic() - raised  # most of the work came afterwards
+    """
+    assert run_child(script, models / "work", env={"PYTHON_GIL": "1"}) == ""
 
 
 def test_dropping_a_session_ends_a_run_that_was_interrupted(run_child):

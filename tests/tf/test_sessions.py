@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tfptr
+from tests.support import SANITIZED
 from tfptr import TensorHandle, TF_Buffer, tf
 
 Attrs = tfptr.PaddingFIFOQueue.Attrs
@@ -62,6 +63,17 @@ def test_a_refused_operation_leaves_no_constants(graph, session):
     graph.add_operation("AddV2", [1, 2], [3, 4], name="sum")
     for each in session, tf.Session(tf.Graph(graph.to_graph_def())):
         assert each.run("sum").tolist() == [4, 6]
+
+
+@pytest.mark.skipif(SANITIZED, reason="it watches resident memory")
+def test_the_constants_of_a_refused_operation_give_their_memory_back(graph, session):
+    large = np.ones(10_000_000, np.float32)  # malloc maps a block of this size on its own
+    before = tfptr.Pointer.physicalBytes()
+    for _ in range(5):
+        with pytest.raises(tf.InvalidArgumentError):
+            graph.add_operation("AddV2", large, [1, 2])
+    assert session.run("y", {"x": 1}) == 2
+    assert tfptr.Pointer.physicalBytes() - before < 2 * large.nbytes
 
 
 def test_a_path_may_start_at_home(graph, tmp_path, monkeypatch):

@@ -49,7 +49,10 @@ class Stats(NamedTuple):
 
 
 def stats(*, reset_peak: bool = False) -> Stats:
-    """The runtime's figures. With `reset_peak`, the peak then starts again from what is held."""
+    """The native memory of the whole process, as a `Stats`.
+
+    With `reset_peak=True`, the peak then starts again from what is held now.
+    """
     reset_peak = as_flag(reset_peak, "reset_peak")
     deliver_messages()
     figures = ffi.new("tfp_stats *")
@@ -127,7 +130,8 @@ def configure(
     cache_bytes           the most free memory to keep for reuse; 256 MiB by default
     background            whether tfptr's own threads may deallocate
 
-    The environment variables TFPTR_MAX_BYTES and so on give the settings at import.
+    A value that cannot be read raises ArgumentError or ArgumentTypeError, and then no setting
+    changes. The environment variables TFPTR_MAX_BYTES and so on give the settings at import.
     """
     values = (max_bytes, max_physical_bytes, cache_bytes, background)
     checked = [

@@ -1,5 +1,6 @@
 # What `calls` needs of C, beside the core's c_api.pxd. c_types.pyi stands for this under mypy.
 
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdlib cimport free, malloc
 
 # Only the layouts: through cffi, setting the fields would cost as much as a small run.
@@ -52,6 +53,10 @@ cdef extern from "../tf/c_types.h":
 ctypedef Result *Results
 ctypedef Text *Texts
 ctypedef i64 *Sizes
+ctypedef int *Ints
+ctypedef float *Floats
+ctypedef double *Doubles
+ctypedef char *Flags
 ctypedef void *Address
 ctypedef i64 Dims[64]
 
@@ -67,3 +72,13 @@ cdef inline size_t input_size() noexcept:
 
 cdef inline size_t result_size() noexcept:
     return sizeof(Result)
+
+cdef inline size_t text_size() noexcept:
+    return sizeof(Text)
+
+# The bytes of a bytes object, or a str's UTF-8. They are valid for as long as it lives.
+cdef inline const char *text_of(object item, Py_ssize_t *length) except NULL:
+    if type(item) is not bytes:
+        return PyUnicode_AsUTF8AndSize(item, length)
+    length[0] = len(<bytes>item)
+    return PyBytes_AS_STRING(item)

@@ -1,7 +1,7 @@
 """The part of a run, a signature's call or a single op that is done every time.
 
-It is compiled, with tensors.py, because a small model takes TensorFlow only a few microseconds. The
-interpreted subclasses prepare these objects, and handle whatever is unusual.
+It is compiled, with lists.py and tensors.py, because a small model takes TensorFlow only a few
+microseconds. The interpreted subclasses prepare these objects, and handle whatever is unusual.
 """
 
 from __future__ import annotations
@@ -10,20 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 from numpy import dtype as numpy_dtype
-from numpy import ndarray
+from numpy import generic, ndarray
 
 from tfptr.core import blank, own_object, payload_of
 from tfptr.core.c_api import DONE, Borrowed, Done, Dynamic, i64
 from tfptr.errors import Error
 from tfptr.framework import TensorHandle
-from tfptr.tf.conversion import as_array, shape_text
+from tfptr.tf.dtypes import shape_text
 from tfptr.tf.errors import InputError
 from tfptr.tf.ops import parameters
 
 if TYPE_CHECKING:
     from tfptr.tf.c_types import Address, Dims, fields_of
+    from tfptr.tf.lists import MAX_RANK, Strings
+    from tfptr.tf.lists import converted as converted
     from tfptr.tf.tensors import (
-        MAX_RANK,
         STRING_CODE,
         add_array,
         add_handle,
@@ -70,8 +71,11 @@ def feed(request: Request, port: Port, value: Any) -> Done:
             value = payload_of(value, NativeHandle)
         if isinstance(value, NativeHandle):
             return feed_handle(request, port, value)
-        value = as_array(value, port.type, port.what)[0]
-    if port.rank >= 0:
+        if type(value) is not Strings:
+            value = converted(value, port.type, port.what)[0]
+    if type(value) is Strings:
+        check_shape(port, value.shape)
+    elif port.rank >= 0:
         if fields_of(value).rank != port.rank:
             raise wrong_shape(port, value.shape)
         axis: i64
@@ -88,13 +92,18 @@ def feed_handle(request: Request, port: Port, value: Any) -> Done:
     if handle.type is not port.type:
         raise InputError(f"{port.what} must be {port.type.name}, not {handle.type.name}")
     if port.rank >= 0:
-        shape = value.shape
-        if len(shape) != port.rank:
-            raise wrong_shape(port, shape)
-        for size, found in zip(port.shape, shape, strict=True):
-            if size is not None and size != found:
-                raise wrong_shape(port, shape)
+        check_shape(port, value.shape)
     add_handle(request, handle)
+
+
+@cython.cfunc
+def check_shape(port: Port, shape: Any) -> Done:
+    if port.rank >= 0 and len(shape) != port.rank:
+        raise wrong_shape(port, shape)
+    axis: i64
+    for axis in range(port.rank):
+        if port.shape[axis] is not None and port.shape[axis] != shape[axis]:
+            raise wrong_shape(port, shape)
 
 
 @cython.cfunc
@@ -254,8 +263,9 @@ def run_op(op: Any, inputs: Any, attrs: dict[str, Any], prepare: Any) -> Any:
     """`prepare(op, inputs, attrs)` gives an Operator, which is kept for calls of the same kind, and
     the call's tensors."""
     values: list[Any] = []
+    guesses: list[Any] = []
     try:
-        key = describe(op, inputs, attrs, values)
+        key = describe(op, inputs, attrs, values, guesses)
         operator = prepared_ops.get(key)
     except (Error, LookupError, TypeError):  # a mistake, which `prepare` explains, or a rare form
         key = operator = None
@@ -265,12 +275,19 @@ def run_op(op: Any, inputs: Any, attrs: dict[str, Any], prepare: Any) -> Any:
             if len(prepared_ops) >= MAX_PREPARED_OPS:
                 prepared_ops.clear()
             prepared_ops[key] = operator
+    else:
+        for index, (array, dtype) in guesses:
+            if cython.cast(Port, cython.cast(Operator, operator).ports[index]).type is dtype:
+                values[index] = array
     return operate(operator, values)
 
 
 @cython.cfunc
-def describe(op: Any, inputs: Any, attrs: dict[str, Any], values: list[Any]) -> Any:
-    """A key that holds all that preparing the call depends on. Its tensors go in `values`."""
+def describe(
+    op: Any, inputs: Any, attrs: dict[str, Any], values: list[Any], guesses: list[Any]
+) -> Any:
+    """A key that holds all that preparing the call depends on. Its tensors go in `values`. Those
+    that had to be converted to learn their types also go in `guesses`, with their positions."""
     names, lists = parameters(op)
     key: list[Any] = [op]
     if len(inputs) < len(names):
@@ -297,21 +314,28 @@ def describe(op: Any, inputs: Any, attrs: dict[str, Any], values: list[Any]) -> 
         elif isinstance(value, TensorHandle):
             raise TypeError
         else:
-            key.append((kind, as_array(value, None, "an input")[1]))
+            guess = converted(value, None, "an input")
+            guesses.append((len(values), guess))
+            key.append((kind, guess[1]))
         values.append(value)
     for name, value in attrs.items():
-        key.append((name, frozen(value, False)))
+        key.append((name, frozen(value, 0)))
     return tuple(key)
 
 
 @cython.cfunc
-def frozen(value: Any, is_nested: cython.bint) -> Any:
+def frozen(value: Any, depth: i64) -> Any:
     """Equal only for values that mean the same attribute, unlike 1 and True, or 0.0 and -0.0."""
     kind = type(value)
     if kind in (bool, int, str, bytes, type) or value is None or isinstance(value, numpy_dtype):
         return kind, value
     if kind is float:
         return kind, value.hex()
-    if kind in (list, tuple) and not is_nested:
-        return list, *[frozen(item, True) for item in value]
+    if kind in (list, tuple) and depth < 2:  # as deep as a list of shapes
+        return list, *[frozen(item, depth + 1) for item in value]
+    if (kind is ndarray or isinstance(value, generic)) and value.dtype.kind in "biuf":
+        if value.size <= MAX_RANK:
+            return kind, value.dtype, value.shape, value.tobytes()
+    elif hasattr(kind, "as_datatype_enum"):  # stock TensorFlow's dtype
+        return kind, value.as_datatype_enum
     raise TypeError

@@ -13,7 +13,7 @@ from tfptr.errors import ArgumentError
 from tfptr.framework import as_dims, compatible
 from tfptr.runtime import ffi
 from tfptr.tf import protos
-from tfptr.tf.conversion import Shape, shape_text
+from tfptr.tf.dtypes import Shape, shape_text
 from tfptr.tf.errors import Code, StatusError, listing, status_error
 from tfptr.tf.library import api, as_path, checked, created, text
 from tfptr.tf.model_files import blaming, entries, file_in, variables_in, versions_in

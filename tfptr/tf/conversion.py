@@ -20,8 +20,6 @@ from tfptr.tf.errors import InputError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-Shape = tuple[int | None, ...] | None
-
 _PLAIN = (bool, int, float, complex, str, bytes, list, tuple, range)
 _MAX_RANK = 64
 _MAX_ITEMS = 1 << 20
@@ -118,12 +116,6 @@ def as_short_list(values: Any, what: str) -> list[Any]:
     if len(items) > _MAX_ITEMS:
         raise ArgumentError(f"{what} has more than {_MAX_ITEMS} items")
     return items
-
-
-def shape_text(shape: Shape) -> str:
-    if shape is None:
-        return "[...]"
-    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def contiguous(array: NDArray[Any]) -> NDArray[Any]:

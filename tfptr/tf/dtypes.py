@@ -1,4 +1,4 @@
-"""TensorFlow's element types, and NumPy's for each."""
+"""A tensor's type: TensorFlow's element types with NumPy's for each, and its shape."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import numpy
 from tfptr.errors import ArgumentError
 from tfptr.runtime import is_integer
 from tfptr.tf.errors import InputError, LibraryNotFoundError, UnsupportedError
+
+Shape = tuple[int | None, ...] | None
 
 _REFERENCE = 100  # added to the code of a TensorFlow 1 variable's output
 
@@ -112,3 +114,9 @@ def as_dtype(value: Any) -> DType:
         else:
             return from_numpy(dtype)
     raise ArgumentError(f"{value!r} is not a dtype; TensorFlow's are {', '.join(sorted(BY_NAME))}")
+
+
+def shape_text(shape: Shape) -> str:
+    if shape is None:
+        return "[...]"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"

@@ -66,6 +66,9 @@ def execute(op: str, /, *inputs: Any, **attrs: Any) -> Any:
     a list of tensors is given as a list. Other keywords are attributes, and those that the inputs
     imply can be left out. Returns a TensorHandle, a list of them if the op has several outputs or a
     list of outputs, or None if it has none.
+
+    Raises UnknownNameError for an unknown op, InputError for wrong inputs or attributes, and
+    StatusError if the op fails.
     """
     return run_op(op, inputs, attrs, _prepare)
 

@@ -23,7 +23,7 @@ _PYTHON_OP = re.compile(r"No (registered|OpKernel)[^\n]*'(Eager)?PyFunc(Stateles
 
 
 class Code(IntEnum):
-    """TensorFlow's status codes."""
+    """TensorFlow's status codes, one of which is each StatusError's `code`."""
 
     OK = 0
     CANCELLED = 1
@@ -102,7 +102,7 @@ class InputError(ArgumentTypeError, ArgumentError):
 
 
 class UnsupportedError(ArgumentTypeError, NotImplementedError):
-    """A tensor has no NumPy form: it is a resource or a variant."""
+    """A tensor has no NumPy form, as a resource has none, or an op works only in a graph."""
 
 
 class ForkError(Error, RuntimeError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from threading import RLock
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,6 @@ from tfptr.runtime import ffi, without_gil, wrong_type
 from tfptr.tf import ops, protos
 from tfptr.tf.conversion import as_short_list
 from tfptr.tf.depths import functions_in
-from tfptr.tf.errors import StatusError
 from tfptr.tf.library import api, as_path, c_text, checked, read_file
 from tfptr.tf.nodes import Endpoint, NativeGraph, Node
 from tfptr.tf.queues import QueueOps, queue_attributes
@@ -33,8 +32,9 @@ _add_node = without_gil("tfp_py_tf_add_node")
 class Graph(Uncopyable):
     """A TensorFlow graph: empty, or made from a GraphDef as by `import_graph_def`.
 
-    `graph["x:0"]` is a TF_Output and `graph["x"]` a TF_Operation. It can grow while sessions run
-    it. Its operations and sessions keep it alive, so closing it is optional.
+    `graph["x:0"]` is a TF_Output and `graph["x"]` a TF_Operation. `name in graph` tests a name, and
+    iterating gives the operations. A graph can grow while sessions run it. Its operations and
+    sessions keep it alive, so closing it is optional.
     """
 
     def __init__(self, graph_def: Any = None) -> None:
@@ -53,7 +53,8 @@ class Graph(Uncopyable):
         return native
 
     def close(self) -> None:
-        """Lets go of the graph. Sessions that were made from it go on working."""
+        """Lets go of the graph. Its methods then raise NullPointerError, but sessions that were
+        made from it go on working."""
         self._open = None
 
     def __enter__(self) -> Self:
@@ -66,6 +67,8 @@ class Graph(Uncopyable):
         """Adds a GraphDef's operations, named `prefix/name` if there is a prefix.
 
         Give it as a TF_Buffer, bytes, a protocol buffer, or the path of a binary `.pb` file.
+        Raises ModelNotFoundError if there is no such file, ArgumentError if the bytes are not a
+        GraphDef, and StatusError if TensorFlow refuses it, as it does for a name that is in use.
         """
         if isinstance(graph_def, (str, os.PathLike)):
             graph_def = read_file(as_path(graph_def, "the GraphDef"))
@@ -86,27 +89,30 @@ class Graph(Uncopyable):
         native, buffer = self._native, TF_Buffer.newBuffer()
         out = protos.OutBuffer(buffer, "the buffer")
         checked(api().TF_GraphToGraphDef, native.pointer, out.pointer)
-        if not native.leftovers:
+        if not native.unfinished:
             return buffer
         with buffer:
             graph_def = protos.parse("GraphDef", bytes(buffer))
         for index in reversed(range(len(graph_def.node))):
-            if graph_def.node[index].name in native.leftovers:
+            if native.is_hidden(graph_def.node[index].name):
                 del graph_def.node[index]
         return TF_Buffer.newBufferFromString(graph_def.SerializeToString())
 
     # ---- Looking things up ----
 
     def operation(self, name: str) -> TF_Operation:
-        """The operation of that name."""
+        """The operation of that name. Raises UnknownNameError if there is none."""
         return self._native.node(name).operation()
 
     def output(self, name: str) -> TF_Output:
-        """The output named as in "x:0". The index can be left out if there is only one."""
+        """The output named as in "x:0". The index can be left out if there is only one.
+
+        Raises UnknownNameError if there is no such operation, and BoundsError for a wrong index.
+        """
         return self._native.endpoint(name).output()
 
     def operations(self) -> list[TF_Operation]:
-        """Every operation."""
+        """A list of every operation."""
         return [node.operation() for node in self._native.nodes()]
 
     def __getitem__(self, name: str) -> Any:
@@ -141,7 +147,16 @@ class Graph(Uncopyable):
 
         Inputs are TF_Outputs, operations with one output, or values, which become constants; a str
         is a value, so write `graph["x:0"]` for a tensor. Other keywords are attributes, as for
-        `execute`; `attrs` can hold those whose names are taken here.
+        `execute`.
+
+        name             by default the op's, with a number if that is in use
+        device           where it must run, such as "/cpu:1"
+        control_inputs   operations, or their names, that must run before it
+        attrs            a dict of attributes, for those whose names are keywords of this method
+
+        Raises UnknownNameError for an unknown op, InputError for wrong inputs or attributes,
+        ArgumentError for a name in use, and StatusError if TensorFlow refuses the op, as it does
+        for shapes that do not fit. The graph then shows no trace of it.
         """
         native = self._native
         if not isinstance(attrs, (Mapping, type(None))):
@@ -182,7 +197,8 @@ class Graph(Uncopyable):
             attrs = {"value": operand.value, "dtype": operand.type}
             constant = ops.bind(ops.definition("Const"), (), attrs, lambda value: None)
             needed.append(self._unused_name(native, f"{name}/Const", constants))
-            constants[needed[-1]] = _node_fields("Const", needed[-1], b"", constant, [], [], held)
+            fields = _node_fields("Const", needed[-1], b"", constant, [], [], held)
+            constants[needed[-1]] = *fields, _empty_value(operand.type.code).pointer
             tensors.append((ffi.NULL, 0))
         values = call.attrs.values() if ops.takes_functions(op) else ()
         called = [f for value in values for f in functions_in(protos.parse("AttrValue", value))]
@@ -190,11 +206,16 @@ class Graph(Uncopyable):
         node = ffi.new(
             "tfp_py_tf_node *", _node_fields(op, name, device, call, tensors, controls, held)
         )
+        nodes = ffi.new("tfp_py_tf_node[]", [*constants.values()])
+        native.unfinished.update({each: (node, nodes, i) for i, each in enumerate(constants)})
         try:
-            return Node(native, checked(_add_node, native.pointer, node, [*constants.values()]))
-        except StatusError:
-            native.leftovers.update(filter(native.has, constants))
-            raise
+            checked(_add_node, native.pointer, node, nodes, len(nodes))
+        finally:
+            if not node.added:
+                del native.depths.nodes[name]
+        for each in constants:
+            del native.unfinished[each]
+        return Node(native, node.added)
 
     def _unused_name(self, native: NativeGraph, stem: str, taken: Container[str] = ()) -> str:
         name = stem
@@ -203,11 +224,18 @@ class Graph(Uncopyable):
         return name
 
     def placeholder(self, dtype: Any, shape: Any = None, name: str | None = None) -> TF_Output:
-        """Adds an input. None is an unknown dimension or, as the whole shape, an unknown rank."""
+        """Adds an input for a run to feed, and returns its output.
+
+        In `shape`, None is an unknown dimension. With no shape, the rank is unknown too. It raises
+        as `add_operation` does.
+        """
         return self.add_operation("Placeholder", dtype=dtype, shape=shape, name=name).output(0)
 
     def constant(self, value: Any, dtype: Any = None, name: str | None = None) -> TF_Output:
-        """Adds a copy of an array, number, string or list."""
+        """Adds a copy of an array, number, string or list, and returns its output.
+
+        Raises InputError if `dtype` cannot hold the value, and ArgumentError from 2 GiB on.
+        """
         return self.add_operation("Const", value=value, dtype=dtype, name=name).output(0)
 
     def padding_fifo_queue(
@@ -218,10 +246,20 @@ class Graph(Uncopyable):
         name: str | None = None,
         device: str | None = None,
     ) -> QueueOps:
-        """Adds TensorFlow's PaddingFIFOQueueV2 op, as a `PaddingFIFOQueue.Attrs` describes it."""
+        """Adds TensorFlow's PaddingFIFOQueueV2 op, and returns an object that adds its other ops.
+
+        `component_types` is a dtype, or a list of them. `attrs` is a `PaddingFIFOQueue.Attrs`.
+        Raises ArgumentError unless that has a shape of known rank for each component.
+        """
         attributes = queue_attributes(component_types, attrs)
         queue = self.add_operation("PaddingFIFOQueueV2", name=name, device=device, attrs=attributes)
         return QueueOps(self, queue, attributes["component_types"])
+
+
+@cache
+def _empty_value(code: int) -> protos.InBuffer:
+    tensor = {"dtype": code, "tensor_shape": {"dim": [{"size": 0}]}}
+    return protos.InBuffer(protos.message("AttrValue")(tensor=tensor).SerializeToString())
 
 
 def _node_fields(

@@ -21,7 +21,7 @@ from tfptr.runtime import (
     native_allocator,
     wrong_type,
 )
-from tfptr.tf.calls import NativeHandle, Request, read_handle, wrap
+from tfptr.tf.calls import NativeHandle, Request, converted, read_handle, wrap
 from tfptr.tf.conversion import as_array, is_plain
 from tfptr.tf.dtypes import STRING, DType, as_dtype
 from tfptr.tf.errors import UnsupportedError
@@ -96,7 +96,7 @@ def from_array(kind: type[H], value: Any, dtype: Any, copy: object, allocator: o
     wanted = None if dtype is None else as_dtype(dtype)
     handle: H
     if as_flag(copy, "copy"):
-        request = _request(*as_array(value, wanted, "the array"))
+        request = _request(*converted(value, wanted, "the array"))
         request.point_at(allocator=native_allocator(allocator))
         handle = wrap(request.new_handle(Handle), kind)
         lib.tfp_py_track(core.pin_of(handle).block, request.size)
@@ -130,7 +130,7 @@ def from_pointer(
     return from_array(kind, array, dtype, copy, allocator)
 
 
-def _request(array: NDArray[Any], dtype: DType) -> Request:
+def _request(array: Any, dtype: DType) -> Request:
     request = Request()
     request.add(array, dtype)
     return request

@@ -75,12 +75,13 @@ def api() -> Any:
 
 
 def library_path() -> str:
-    """The file that TensorFlow was loaded from. This loads it, if nothing has yet."""
+    """The file of TensorFlow's native library. This loads it, or raises LibraryNotFoundError."""
     return _load()[1]
 
 
 def version() -> str:
-    """The version of TensorFlow's native library, such as "2.21.0"."""
+    """The version of TensorFlow's native library, such as "2.21.0". This loads it, or raises
+    LibraryNotFoundError."""
     return text(_load()[0].TF_Version())
 
 

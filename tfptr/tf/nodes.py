@@ -12,15 +12,13 @@ from tfptr.framework import GraphNode, TF_Operation, TF_Output
 from tfptr.runtime import address_of, ffi, lib, wrong_type
 from tfptr.tf import protos
 from tfptr.tf.depths import Depths
-from tfptr.tf.dtypes import BY_CODE, DType
+from tfptr.tf.dtypes import BY_CODE, DType, Shape
 from tfptr.tf.errors import UnknownNameError, listing
 from tfptr.tf.library import api, c_text, checked, owned, text
 from tfptr.tf.uncopyable import Uncopyable
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
-
-    from tfptr.tf.conversion import Shape
 
 
 class OutputOf(NamedTuple):
@@ -37,9 +35,18 @@ class NativeGraph(Uncopyable):
         self._owner = owned(lib.tfp_py_tf_delete_graph, api().TF_NewGraph)
         self.pointer = self._owner.address
         self.depths = Depths()
-        # The constants of operations that were refused. TensorFlow cannot remove a node, so these
-        # are hidden from every listing, look-up and GraphDef.
-        self.leftovers: set[str] = set()
+        # By the name of a constant: the tfp_py_tf_nodes of its operation and of all that one's
+        # constants, and its index among those. They are noted before TensorFlow is asked to add
+        # them, so that no interrupt can come between a refusal and the note.
+        self.unfinished: dict[str, tuple[Any, Any, int]] = {}
+
+    def is_hidden(self, name: str) -> bool:
+        """TensorFlow cannot remove the constants of an operation that it refused, so they are left
+        out of every listing, look-up and GraphDef."""
+        if (found := self.unfinished.get(name)) is None:
+            return False
+        operation, constants, index = found
+        return bool(constants[index].added and not operation.added)
 
     def import_graph_def(
         self, data: bytes, prefix: bytes = b"", checks_colocation: bool = True
@@ -55,16 +62,16 @@ class NativeGraph(Uncopyable):
         position = ffi.new("size_t *")
         while pointer := api().TF_GraphNextOperation(self.pointer, position):
             node = Node(self, pointer)
-            if not (self.leftovers and node.name in self.leftovers):
+            if not (self.unfinished and self.is_hidden(node.name)):
                 yield node
 
     def has(self, name: str) -> bool:
-        """Whether the name is in use, if only by a leftover."""
-        return self.find(name) is not None or name in self.leftovers
+        """Whether the name is in use, if only by a hidden constant."""
+        return self.find(name) is not None or self.is_hidden(name)
 
     def find(self, name: str) -> Node | None:
         pointer = api().TF_GraphOperationByName(self.pointer, c_text(name, "the name"))
-        return Node(self, pointer) if pointer and name not in self.leftovers else None
+        return Node(self, pointer) if pointer and not self.is_hidden(name) else None
 
     def node(self, reference: object) -> Node:
         """The node that a name, a TF_Operation or a TF_Output refers to."""
@@ -114,6 +121,15 @@ class Node(GraphNode):
     @cached_property
     def output_count(self) -> int:
         return int(api().TF_OperationNumOutputs(self.pointer))
+
+    def needs(self) -> list[Node]:
+        """The nodes of its inputs and its control inputs."""
+        table = api()
+        inputs = ffi.new("tfp_output[]", table.TF_OperationNumInputs(self.pointer))
+        controls = ffi.new("void *[]", table.TF_OperationNumControlInputs(self.pointer))
+        table.TF_OperationAllInputs(self.pointer, inputs, len(inputs))
+        table.TF_OperationGetControlInputs(self.pointer, controls, len(controls))
+        return [Node(self.graph, each) for each in (*(it.oper for it in inputs), *controls)]
 
     def endpoint(self, index: int | None) -> Endpoint:
         count = self.output_count

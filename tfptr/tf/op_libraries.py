@@ -22,7 +22,7 @@ def load_op_library(library: str | bytes | os.PathLike[Any]) -> None:
 
     Give the path of a shared library, or of a folder of them, or the name of an installed package
     such as "tensorflow_text", which is not imported. A library is a program: load only one you
-    trust.
+    trust. Raises LibraryNotFoundError if there is none, or if TensorFlow cannot load it.
     """
     table = api()
     for path in _files_of(library):

@@ -73,6 +73,14 @@ def takes_functions(op: str) -> bool:
     return any("func" in attr.type for attr in registered(op).attr)
 
 
+def is_stateless(op: str) -> bool:
+    """Whether its outputs depend on its inputs alone. A graph's own function may have state."""
+    try:
+        return not registered(op).is_stateful
+    except NotFoundError:
+        return False
+
+
 @cache
 def parameters(op: str) -> tuple[tuple[str, ...], tuple[bool, ...] | None]:
     """The names of an op's inputs and, if any is a list, which are."""

@@ -134,8 +134,7 @@ def _run_options(allows_calling_thread: bool, timeout: float | None, data: bytes
     if pool == _CALLING_THREAD:
         proto.ClearField("inter_op_thread_pool")
     on_pool = protos.InBuffer(proto.SerializeToString()) if proto.ByteSize() else None
-    # A timeout cannot stop ops in the very thread that would notice it.
-    if timeout is not None or not (pool == _CALLING_THREAD or (allows_calling_thread and not pool)):
+    if not (pool == _CALLING_THREAD or (allows_calling_thread and not pool)):
         return RunOptions(on_pool, None, timeout)
     proto.inter_op_thread_pool = _CALLING_THREAD
     return RunOptions(on_pool, protos.InBuffer(proto.SerializeToString()), timeout)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tfptr.core import Call
 from tfptr.runtime import ffi, native_allocator
-from tfptr.tf import protos
+from tfptr.tf import ops, protos
 from tfptr.tf.calls import Port, Runner
-from tfptr.tf.conversion import Shape, as_array
+from tfptr.tf.conversion import as_array
 from tfptr.tf.depths import LOOPS, WAITS
 from tfptr.tf.errors import UnsupportedError
 from tfptr.tf.library import closed_error
@@ -20,11 +20,13 @@ from tfptr.tf.waiting import Job, needs_stand_in
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from tfptr.tf.dtypes import DType
+    from tfptr.tf.dtypes import DType, Shape
     from tfptr.tf.native_session import NativeSession
     from tfptr.tf.nodes import Endpoint, Node
 
 T = TypeVar("T")
+
+_TAKES = ("QueueDequeue", "IteratorGetNext")
 
 
 class Feed(NamedTuple):
@@ -40,6 +42,19 @@ def _array_type(endpoint: Endpoint, use: str) -> DType:
     if not dtype.has_array:
         raise UnsupportedError(f"{endpoint.name!r} is a {dtype.name} tensor and cannot be {use}")
     return dtype
+
+
+def _only_takes(fetches: list[Endpoint]) -> bool:
+    """Whether they depend on nothing but elements that are taken, and so cannot go stale."""
+    pending, seen = [fetch.node for fetch in fetches], set()
+    while pending:
+        node = pending.pop()
+        if node.address not in seen and not node.type.startswith(_TAKES):
+            if not ops.is_stateless(node.type):
+                return False
+            seen.add(node.address)
+            pending += node.needs()
+    return True
 
 
 class Plan(Runner):
@@ -61,11 +76,6 @@ class Plan(Runner):
         self._echoes = {i: fed[each.name] for i, each in enumerate(fetches) if each.name in fed}
         fetches = [fetch for fetch in fetches if fetch.name not in fed]
         self._has_work = bool(fetches or targets)
-        # One run cannot be cancelled, so an interrupted dequeue will still take its elements.
-        # The next run of the same plan gets them.
-        only_dequeues = all(fetch.node.type.startswith("QueueDequeue") for fetch in fetches)
-        self._keeps_results = only_dequeues and not (feeds or targets)
-        self._abandoned: list[Job] = []
         self._arrays = (
             ffi.new("tfp_output[]", [feed.endpoint.struct for feed in feeds]),
             ffi.new("tfp_output[]", [fetch.struct for fetch in fetches]),
@@ -80,6 +90,10 @@ class Plan(Runner):
         pointer.schedule.depth = int(min(depth, LOOPS))
         pointer.schedule.prefers_here = settings.prefers_calling_thread
         self._may_wait, self._open_ended = depth == WAITS, depth >= LOOPS or bool(settings.target)
+        # One run cannot be cancelled, so an interrupted dequeue will still take its elements.
+        # The next run of the same plan gets them.
+        self._keeps_results = self._may_wait and not (feeds or targets) and _only_takes(fetches)
+        self._abandoned: list[Job] = []
         self._options = run_options(settings, None, None)
         is_plain = self._has_work and not (self._open_ended or self._echoes)
         is_plain &= settings.allocator is None and settings.timeout is None

@@ -38,7 +38,7 @@ _MESSAGES = {
     "AttrDef": "1 name string, 2 type string, 3 default_value AttrValue, 5 has_minimum bool, "
     "6 minimum int64, 7 allowed_values AttrValue",
     "OpDef": "1 name string, 2 input_arg ArgDef*, 3 output_arg ArgDef*, 4 attr AttrDef*, "
-    "20 control_output string*",
+    "17 is_stateful bool, 20 control_output string*",
     "OpList": "1 op OpDef*",
     "AttrEntry": "1 key string, 2 value AttrValue",
     "NodeDef": "1 name string, 2 op string, 3 input string*, 4 device string, 5 attr AttrEntry*",
@@ -58,7 +58,8 @@ _MESSAGES = {
     "14 bool bool, 31 shape Shape, 32 dtype int32, 33 spec TensorSpec, 34 type_spec TypeSpec, "
     "35 bounded_spec bytes, 51 list_value Values, 52 tuple_value Values, 53 dict_value Fields, "
     "54 named_tuple_value NamedTuple, 55 tensor bytes, 56 array bytes",
-    "TypeSpec": "1 type_spec_class int32, 2 type_state StructuredValue",
+    "TypeSpec": "1 type_spec_class int32, 2 type_state StructuredValue, "
+    "4 num_flat_components int32",
     "CooSparse": "1 values string, 2 indices string, 3 dense_shape string",
     "Composite": "1 type_spec TypeSpec, 2 components TensorInfo*",
     "TensorInfo": "1 name string, 2 dtype int32, 3 tensor_shape Shape, 4 coo_sparse CooSparse, "

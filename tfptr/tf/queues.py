@@ -68,19 +68,22 @@ class QueueOps:
         return taken.output(0) if len(self._types) == 1 else tuple(taken.outputs)
 
     def enqueue(self, element: Any) -> TF_Operation:
-        """An op that adds one element."""
+        """An op that adds one element, given as tensors or values. Its run waits for room, and
+        raises CancelledError if the queue is closed."""
         return self._put("QueueEnqueueV2", element)
 
     def enqueue_many(self, elements: Any) -> TF_Operation:
-        """An op that adds the elements along the first dimension."""
+        """As `enqueue`, with one element for each index of the first dimension."""
         return self._put("QueueEnqueueManyV2", elements)
 
     def dequeue(self) -> Any:
-        """The outputs of an op that takes one element."""
+        """The outputs of an op that takes one element. Its run waits for one, and raises
+        OutOfRangeError if the queue is closed and empty."""
         return self._take("QueueDequeueV2")
 
     def dequeue_many(self, count: Any) -> Any:
-        """The outputs of an op that takes a padded batch of `count` elements."""
+        """The outputs of an op that takes a padded batch of `count` elements, which is a number or
+        a scalar tensor. Its run raises OutOfRangeError if the queue is closed and has too few."""
         return self._take("QueueDequeueManyV2", _scalar(count))
 
     def dequeue_up_to(self, count: Any) -> Any:
@@ -96,7 +99,8 @@ class QueueOps:
         return self._graph.add_operation("QueueIsClosedV2", self.operation).output(0)
 
     def close(self, cancel_pending_enqueues: bool = False) -> TF_Operation:
-        """An op that closes the queue."""
+        """An op that closes the queue. Enqueues that wait for room still get in, and its run waits
+        for them, unless `cancel_pending_enqueues` is true."""
         return self._graph.add_operation(
             "QueueCloseV2", self.operation, cancel_pending_enqueues=cancel_pending_enqueues
         )

@@ -12,6 +12,7 @@ from tfptr.runtime import lib, wrong_type
 from tfptr.tf import model_files, protos
 from tfptr.tf.calls import Caller
 from tfptr.tf.checkpoints import Saver, prefix_in, saver_of
+from tfptr.tf.composite_inputs import composites_in
 from tfptr.tf.conversion import as_short_list
 from tfptr.tf.errors import InputError, StatusError, listing, status_error
 from tfptr.tf.graph import Graph
@@ -70,13 +71,20 @@ class SavedModel(Uncopyable, Caller):
         """Writes the variables' present values as a checkpoint.
 
         `path` is what the names of its files start with. If it is a folder, such as the model's
-        own, they go where a SavedModel has them; a different model's folder is refused.
+        own, they go where a SavedModel has them.
+
+        Raises ArgumentError if the model has no variables or the folder holds numbered versions,
+        and StatusError if the files cannot be written or are those of a different model.
         """
         self._existing_saver().save(self.session, path)
 
     def restore_variables(self, path: AnyPath) -> None:
         """Takes the variables' values from a checkpoint, which `path` names as for saving. A folder
-        of numbered versions stands for its newest."""
+        of numbered versions stands for its newest.
+
+        Raises StatusError, and changes nothing, if the checkpoint is missing, lacks a variable or
+        has one of another shape.
+        """
         self._existing_saver().restore(self.session, path)
 
     def _existing_saver(self) -> Saver:
@@ -125,6 +133,9 @@ def load_saved_model(
                    name of a signature and such a dict
 
     The other keywords are those of `Session`. A model is a program: load only one you trust.
+
+    Raises ModelNotFoundError if the path has no model, UnknownNameError if no graph has the tags,
+    and StatusError, which names the file, if the model is damaged or uses an unknown op.
     """
     threads = inter_op_threads, intra_op_threads
     settings = Settings(target, *threads, cpu_devices, timeout, config, allocator, for_model=True)
@@ -180,6 +191,7 @@ def _load(session: Session, meta_graph: Any, file: str, version: int | None) -> 
     with blaming(f"cannot load {file!r}"):
         graph_def = protos.parse("GraphDef", meta_graph.graph_def)
         check_model(meta_graph, graph_def)
+        composites = composites_in(meta_graph, graph_def)
         declare_input_shapes(meta_graph, graph_def)
         if config := config_for(meta_graph, graph_def):
             settings = session._native.settings
@@ -187,7 +199,7 @@ def _load(session: Session, meta_graph: Any, file: str, version: int | None) -> 
             session._open(graph, settings)
         graph._import(graph_def.SerializeToString(), graph_def, "")
         definitions = definitions_in(meta_graph)
-        signatures = [Signature(session, *each) for each in definitions.items()]
+        signatures = [Signature(session, *each, composites) for each in definitions.items()]
         saver, assets = saver_of(meta_graph, graph_def, graph), _assets(meta_graph, folder)
     if saver is not None:
         prefix = prefix_in(folder)

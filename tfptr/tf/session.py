@@ -55,6 +55,9 @@ class Session(Uncopyable):
     timeout            seconds, for each run that has no timeout of its own
     config             a ConfigProto for all else: a TF_Buffer, bytes or a protocol buffer
     allocator          where feeds are copied to: an Allocator or a WrappedAllocator
+
+    Thread and device counts above 1,024 raise ArgumentError. A `with` block closes the session, and
+    so does dropping it. `session.graph` is its graph.
     """
 
     graph: Graph
@@ -106,6 +109,10 @@ class Session(Uncopyable):
         options     a RunOptions: a TF_Buffer, bytes or a protocol buffer
         metadata    an empty TF_Buffer, which gets the run's RunMetadata
         allocator   where this run's feeds are copied to
+
+        Raises UnknownNameError for a name that the graph lacks, InputError for a feed of the wrong
+        dtype or shape, UnsupportedError for a resource or variant, NullPointerError once the
+        session is closed, and StatusError if TensorFlow fails.
         """
         fed, values = _split(feeds)
         single = not isinstance(fetches, (dict, list, tuple))
@@ -158,7 +165,11 @@ class Session(Uncopyable):
         return prepared
 
     def devices(self, *, timeout: float | None = None) -> DeviceVector:
-        """The devices that this session can use, those of every remote task included."""
+        """The devices that this session can use, those of every remote task included.
+
+        Raises DeadlineExceededError if a server has not answered within `timeout` seconds, or
+        within the session's own timeout.
+        """
         native = self._native
         deadline = native.deadline(run_options(native.settings, timeout, None).timeout, True)
         described = interruptibly(lambda: _describe_devices(native), deadline)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfptr.tf import composites
 from tfptr.tf.calls import Caller
+from tfptr.tf.composite_inputs import Composites, inputs_of
 from tfptr.tf.composites import OTHER, RAGGED, SPARSE
 from tfptr.tf.conversion import as_array
 from tfptr.tf.eager import execute
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from collections.abc import Container, Iterable, Iterator
 
     from tfptr.framework import TF_Buffer
+    from tfptr.tf.dtypes import Shape
     from tfptr.tf.nodes import Endpoint, Node
     from tfptr.tf.session import Session
 
@@ -42,19 +44,29 @@ def _stem(name: str) -> str:
 
 
 class Signature(Uncopyable, Caller):
-    """One function of a model. Call it with its inputs by name, as one dict, or with its only input
-    alone; it returns a dict of NumPy arrays. `inputs` and `outputs` map names to TensorSpecs."""
+    """One function of a model, from `model.signatures[name]`.
 
-    def __init__(self, session: Session, name: str, definition: Any) -> None:
+    Call it with its inputs by name, as one dict, or with its only input alone. It returns a dict of
+    NumPy arrays. An input that is missing, unknown, or of the wrong dtype or shape raises
+    InputError, and a failure inside TensorFlow raises StatusError.
+
+    name              what the model calls it
+    inputs, outputs   a TensorSpec for each, by name
+    """
+
+    def __init__(self, session: Session, name: str, definition: Any, wholes: Composites) -> None:
         self.name, self._session = name, session
-        self.inputs, self.outputs = specs_in(definition.inputs), specs_in(definition.outputs)
+        self.inputs, self.outputs = inputs_of(definition, wholes), specs_in(definition.outputs)
+        # The inputs as the file lists them, and those of ours that are several of them.
+        self._listed = specs_in(definition.inputs)
+        self._wholes = {name: spec for name, spec in self.inputs.items() if spec.part_names}
         self._stored_defaults = {entry.key: entry.value for entry in definition.defaults}
         graph = session._native.graph
         self._fed = {
             name: [graph.endpoint(each) for each in spec.components or [spec.tensor_name]]
-            for name, spec in self.inputs.items()
+            for name, spec in self._listed.items()
         }
-        for name, spec in self.inputs.items():
+        for name, spec in *self._listed.items(), *self.inputs.items():
             if spec.shape is None and not spec.components:
                 spec.shape = self._fed[name][0].shape
         self._fetched: dict[str, list[Endpoint]] = {}
@@ -79,7 +91,7 @@ class Signature(Uncopyable, Caller):
     @cached_property
     def _plan(self) -> Plan:
         feeds = []
-        for name, spec in self.inputs.items():
+        for name, spec in self._listed.items():
             what = f"the input {name!r} of {self}"
             for each in self._fed[name]:
                 if spec.components:
@@ -109,7 +121,11 @@ class Signature(Uncopyable, Caller):
         metadata: TF_Buffer | None = None,
         allocator: object = None,
     ) -> dict[str, Any]:
-        """A call with the options of `Session.run`. `inputs` is a dict, or the only input alone."""
+        """Calls the signature with a timeout or other options, and returns the same dict.
+
+        `inputs` is a dict, or the only input alone. The keywords are those of `Session.run`, so a
+        call that passes its `timeout`, in seconds, raises DeadlineExceededError.
+        """
         plan, values = self._plan, self._values((inputs,), {})
         return plan.run(values, self._arrange, timeout, options, metadata, allocator)
 
@@ -124,7 +140,7 @@ class Signature(Uncopyable, Caller):
 
     def _values(self, positional: tuple[Any, ...], inputs: dict[str, Any]) -> list[Any]:
         """One for each tensor that the plan feeds."""
-        names = self.inputs.keys()
+        names = self._listed.keys()
         if len(positional) == 1 and isinstance(positional[0], Mapping):
             if twice := inputs.keys() & positional[0].keys():
                 raise self._mistake(f"got {listing(twice)} twice")
@@ -137,13 +153,20 @@ class Signature(Uncopyable, Caller):
             raise self._mistake(f"there is no input {listing(map(str, unknown))}", unknown, ())
         given: dict[str, list[Any]] = {}
         for name, value in inputs.items():
-            if self.inputs[name].components:
+            if self._listed[name].components:
                 given[name] = self._parts(name, value)
             elif isinstance(value, Mapping) or composites.kind_of(value):
                 given |= self._spread(name, value, inputs.keys() | given.keys())
             else:
                 given[name] = [value]
+        for name, spec in self._wholes.items():
+            if all(each in given for each in spec.part_names):
+                parts = [given[each][0] for each in spec.part_names]
+                given |= self._together(spec.kind, spec.part_names, parts, spec.shape)
+            elif any(each in given for each in spec.part_names):
+                raise self._not_whole(name)
         if missing := names - given.keys():
+            missing &= self.inputs.keys()
             if missing := missing - self._defaults.keys():
                 subject = "the input {} is" if len(missing) == 1 else "the inputs {} are"
                 raise self._mistake(f"{subject.format(listing(missing))} missing", (), missing)
@@ -154,9 +177,9 @@ class Signature(Uncopyable, Caller):
     ) -> InputError:
         """With advice, if the names that were given or are wanted point to a likely cause."""
         advice = ""
-        if _RUN_OPTIONS & {*given} - self.inputs.keys():
+        if _RUN_OPTIONS & {*given} - self._listed.keys():
             advice = ". Options such as a timeout go to `signature.run(inputs, timeout=...)`"
-        elif wholes := {_stem(name) for name in wanted if _stem(name) != name} & self.inputs.keys():
+        elif wholes := {_stem(name) for name in wanted if _stem(name) != name} & {*self._listed}:
             advice = (
                 f". The numbered inputs after {listing(wholes)} may be the parts of one: if so, "
                 "give it whole, as a tf.RaggedTensor, a tf.SparseTensor or a dict"
@@ -165,20 +188,23 @@ class Signature(Uncopyable, Caller):
 
     def _takes_alone(self, value: object) -> bool:
         count = len(composites.split(value)) if composites.kind_of(value) else 1
-        return len(self.inputs) in (1, count)
+        return len(self._listed) in (1, count)
 
     def _parts(self, name: str, value: Any) -> list[Any]:
-        kind, endpoints = self.inputs[name].kind, self._fed[name]
+        kind, endpoints = self._listed[name].kind, self._fed[name]
         if kind == OTHER:
             parts = list(value) if isinstance(value, (tuple, list)) else []
         else:
             parts = composites.split(value) if composites.kind_of(value) == kind else []
         if len(parts) != len(endpoints):
-            wanted = {SPARSE: "a SparseTensor", RAGGED: "a RaggedTensor"}.get(kind, "a tuple")
-            raise self._mistake(
-                f"the input {name!r} must be {wanted} of {len(endpoints)} arrays in all"
-            )
-        return self._converted(name, kind, parts, endpoints)
+            raise self._not_whole(name)
+        return self._converted(name, kind, parts, endpoints, self._listed[name].shape)
+
+    def _not_whole(self, name: str) -> InputError:
+        spec = self.inputs[name]
+        wanted = {SPARSE: "a SparseTensor", RAGGED: "a RaggedTensor"}.get(spec.kind, "a tuple")
+        count = len(spec.components)
+        return self._mistake(f"the input {name!r} must be {wanted} of {count} arrays in all")
 
     def _spread(self, name: str, value: Any, taken: Container[str]) -> dict[str, list[Any]]:
         """TensorFlow 2 exports an argument `x` of several parts as the inputs x, x_1, x_2 and so
@@ -186,22 +212,39 @@ class Signature(Uncopyable, Caller):
         leaves = composites.leaves(value)
         groups = [composites.split(leaf) for leaf in leaves]
         stem, first = name, 0
-        if f"{name}_1" not in self.inputs and _stem(name) != name:
+        if f"{name}_1" not in self._listed and _stem(name) != name:
             stem, first = _stem(name), int(name.rpartition("_")[2])
         names = [name, *(f"{stem}_{first + i}" for i in range(1, sum(map(len, groups))))]
-        if not leaves or any(each in taken or each not in self.inputs for each in names[1:]):
+        if name in self._wholes and not isinstance(value, Mapping):
+            names = list(self._wholes[name].part_names)
+            if len(names) != len(groups[0]):
+                raise self._not_whole(name)
+        if not leaves or any(each in taken or each not in self._listed for each in names[1:]):
             raise self._mistake(
                 f"the input {name!r} is {composites.kind_of(value) or 'a dict'}, so its parts must "
                 f"be the inputs {listing(names)}, given only once"
             )
-        arrays: list[Any] = []
+        given: dict[str, list[Any]] = {}
         for leaf, parts in zip(leaves, groups, strict=True):
-            endpoints = [self._fed[each][0] for each in names[len(arrays) :][: len(parts)]]
-            arrays += self._converted(name, composites.kind_of(leaf), parts, endpoints)
+            own, kind = tuple(names[len(given) :][: len(parts)]), composites.kind_of(leaf)
+            if (spec := self._wholes.get(own[0])) is None:
+                given |= self._together(kind, own, parts, None)
+            elif (spec.kind, spec.part_names) == (kind, own):  # `_values` checks it
+                given |= {each: [part] for each, part in zip(own, parts, strict=True)}
+            else:
+                raise self._not_whole(own[0])
+        return given
+
+    def _together(
+        self, kind: str | None, names: tuple[str, ...], parts: list[Any], shape: Shape
+    ) -> dict[str, list[Any]]:
+        """The values of the dense inputs that are one tensor's parts."""
+        endpoints = [self._fed[each][0] for each in names]
+        arrays = self._converted(names[0], kind, parts, endpoints, shape)
         return {each: [array] for each, array in zip(names, arrays, strict=True)}
 
     def _converted(
-        self, name: str, kind: str | None, parts: list[Any], endpoints: list[Endpoint]
+        self, name: str, kind: str | None, parts: list[Any], endpoints: list[Endpoint], shape: Shape
     ) -> list[Any]:
         what = f"the input {name!r} of the signature {self.name!r}"
         pairs = zip(parts, endpoints, strict=True)
@@ -209,7 +252,7 @@ class Signature(Uncopyable, Caller):
         if kind in (SPARSE, RAGGED) and arrays[0].shape == (0,):  # a list with no more dimensions
             rest = (arrays[2].size,) if kind == SPARSE else (endpoints[0].shape or ())[1:]
             arrays[0] = arrays[0].reshape(0, *(size or 0 for size in rest))
-        composites.check(kind, arrays, what)
+        composites.check(kind, arrays, shape, what)
         return arrays
 
     def __str__(self) -> str:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfptr.tf import protos
 from tfptr.tf.composites import OTHER, RAGGED, SPARSE
-from tfptr.tf.conversion import Shape, shape_text
-from tfptr.tf.dtypes import BY_CODE
+from tfptr.tf.dtypes import BY_CODE, Shape, shape_text
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -20,17 +19,18 @@ _KINDS = {1: SPARSE, 3: RAGGED}  # by the class of a TypeSpecProto
 
 
 class TensorSpec:
-    """An input or output of a signature.
+    """An input or output of a signature, as `signature.inputs` and `signature.outputs` hold them.
 
     name          what the signature calls it
     kind          "dense", "sparse", "ragged", or "composite" for any other that has parts
     shape         a tuple with None for each unknown dimension; None if the rank is unknown
     tensor_name   what the graph calls a dense one
     components    for any other, the graph's tensors that make it up
+    part_names    the names under which an input's parts may also be given one by one, if any
     """
 
-    def __init__(self, name: str, info: Any) -> None:
-        self.name, self.kind = name, "dense"
+    def __init__(self, name: str, info: Any, part_names: tuple[str, ...] = ()) -> None:
+        self.name, self.kind, self.part_names = name, "dense", part_names
         self.tensor_name: str = info.name
         self.components: tuple[str, ...] = _components(info)
         self.shape: Shape = None

@@ -14,7 +14,6 @@ from tfptr.core.c_api import (
     Bytes,
     Done,
     Dynamic,
-    PyBytes_AS_STRING,
     PyBytes_FromStringAndSize,
     call_one,
     i64,
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
         Input,
         Results,
         Sizes,
+        Text,
         Texts,
         fields_of,
         free,
@@ -50,7 +50,10 @@ if TYPE_CHECKING:
         malloc,
         new_empty_array,
         result_size,
+        text_of,
+        text_size,
     )
+    from tfptr.tf.lists import MAX_RANK, Strings
 
 c_run = cython.declare(Dynamic, lib.tfp_py_tf_run)
 c_execute = cython.declare(Dynamic, lib.tfp_py_tf_execute)
@@ -64,7 +67,6 @@ numpy_types = cython.declare(dict[Any, Any], {})  # by TensorFlow's code
 
 STRING_CODE = cython.declare(i64, STRING.code)
 STRING_BYTES = cython.declare(i64, 24)
-MAX_RANK = cython.declare(i64, 64)
 
 
 @cython.no_gc
@@ -116,7 +118,7 @@ class Request:
             free(self.call.inputs)
 
     def add(self, array: Any, dtype: Any) -> None:
-        """`array` is what `as_array` gave for `dtype`."""
+        """`array` is what `converted` gave for `dtype`."""
         add_array(self, array, dtype.code)
 
     def point_at(
@@ -203,7 +205,7 @@ def add_handle(request: Request, handle: NativeHandle) -> Done:
 
 @cython.cfunc
 def add_array(request: Request, array: Any, code: i64) -> Done:
-    """`array` is an ndarray of that type; for strings, of bytes objects."""
+    """`array` is an ndarray of that type, or Strings."""
     if code == STRING_CODE:
         return add_strings(request, array)
     if not fields_of(array).flags & C_CONTIGUOUS:
@@ -220,23 +222,25 @@ def add_array(request: Request, array: Any, code: i64) -> Done:
 
 
 @cython.cfunc
-def add_strings(request: Request, array: Any) -> Done:
-    items: list[Any] = array.ravel().tolist()
+def add_strings(request: Request, strings: Strings) -> Done:
     head = cython.declare(Input)
-    head.source, head.type, head.rank = STRINGS, STRING_CODE, fields_of(array).rank
-    head.size, head.address = len(items), 0
+    head.source, head.type, head.rank = STRINGS, STRING_CODE, len(strings.shape)
+    head.size, head.address = len(strings.items), 0
     write(request, cython.address(head), input_size())
-    write(request, fields_of(array).dims, 8 * head.rank)
-    item: bytes
     length: i64
-    characters: i64 = 0
-    for item in items:
-        length = len(item)
+    for length in strings.shape:
         write(request, cython.address(length), 8)
-        characters += length
-    reserve(request, characters)
-    for item in items:
-        write(request, PyBytes_AS_STRING(item), len(item))
+    # The call reads the characters where they are, which is safe because they cannot change.
+    request.held.append(strings)
+    reserve(request, head.size * text_size())
+    text = cython.declare(Text)
+    size = cython.declare(cython.Py_ssize_t)
+    characters: i64 = 0
+    for item in strings.items:
+        text.data = text_of(item, cython.address(size))
+        text.length = size
+        write(request, cython.address(text), text_size())
+        characters += size
     request.size += head.size * STRING_BYTES
     request.call.size += head.size * STRING_BYTES + characters
 

@@ -3,17 +3,19 @@
 Python runs signal handlers only on the main thread, and not while that thread is inside C. So a
 call of the main thread's that may never return is made on a stand-in thread instead. So is any
 thread's call that has a deadline, since TensorFlow finishes the ops of a run that has timed out.
+Under gevent a stand-in is still a real thread, and waiting for it lets other greenlets run.
 """
 
 from __future__ import annotations
 
+import _thread
 import sys
 import threading
-from _thread import allocate_lock, start_new_thread
+import time
+from _queue import SimpleQueue  # gevent replaces `queue`'s with one that is not for real threads
 from contextlib import suppress
 from math import inf
-from queue import SimpleQueue
-from time import monotonic, sleep
+from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfptr.core import Call, Resource
@@ -38,12 +40,18 @@ _idle: list[_StandIn] = []
 register_at_fork(after_in_child=_idle.clear)
 
 
+def _gevent() -> Any:
+    """Its `monkey` module, if that has made threads into greenlets."""
+    monkey: Any = sys.modules.get("gevent.monkey")
+    return monkey if monkey and monkey.is_object_patched("_thread", "start_new_thread") else None
+
+
 class Job:
     """Work for a stand-in. An interrupt can come anywhere, so waiting for it uses nothing up."""
 
     def __init__(self, work: Callable[[], object]) -> None:
         self._work = [work]  # whoever takes it decides whether it runs
-        self._running = allocate_lock()
+        self._running = _thread.allocate_lock()
         self._running.acquire()
         self._stand_in: _StandIn | None = None
         self.is_done = False
@@ -98,7 +106,10 @@ class _StandIn(Resource):
         self.inbox: SimpleQueue[Any] = SimpleQueue()
         super().__init__(self.inbox.put)
         self.address = _STOP  # so going puts this in the inbox
-        start_new_thread(_serve, (self.inbox,))  # an interrupt can break Thread.start
+        start = _thread.start_new_thread
+        if monkey := _gevent():
+            start = monkey.get_original("_thread", "start_new_thread")
+        start(_serve, (self.inbox,))  # an interrupt can break Thread.start
 
 
 def _free_stand_in() -> _StandIn | None:
@@ -144,12 +155,13 @@ def poll(condition: Callable[[], bool], deadline: float) -> None:
     """Waits for a condition that nothing announces."""
     pause = 1e-4
     while not condition():
-        sleep(min(pause, _time_left(deadline)))
+        time.sleep(min(pause, _time_left(deadline)))
         pause = min(2 * pause, 0.005)
 
 
 def needs_stand_in(deadline: float) -> bool:
-    return deadline < inf or threading.get_ident() == threading.main_thread().ident
+    is_main = threading.get_ident() == threading.main_thread().ident
+    return deadline < inf or is_main or _gevent() is not None
 
 
 def interruptibly(work: Callable[[], T], deadline: float = inf) -> T:

@@ -131,7 +131,12 @@ class Trace(core.Tracer):
         self._take_samples()
 
     def leaks(self) -> list[Leak]:
-        """What is still allocated, grouped by line, class and holder; the most bytes first."""
+        """What is still allocated, grouped by line, class and holder; the most bytes first.
+
+        Each row is a named tuple. `file` and `line` say where its pointers were allocated, `kind`
+        is their class's name, `pointers` their number and `bytes` their total size. `held_by` says
+        what keeps them, such as "open" or "closed, pinned by a view".
+        """
         from tfptr.tracing.report import leaks
 
         self._measure_again()
@@ -144,7 +149,11 @@ class Trace(core.Tracer):
         return table(self.leaks())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the traced bytes and count over time as Trace Event JSON, which Perfetto opens."""
+        """Writes the traced bytes and count over time as Trace Event JSON, which Perfetto opens.
+
+        A long trace is thinned to 200,000 samples, with its peaks kept. Raises OSError if the file
+        cannot be written.
+        """
         from tfptr.tracing.report import write_events
 
         self._measure_again()
