@@ -1,28 +1,13 @@
-/* NumPy's arrays, with no need of its headers. It is included after the core's c_api.h. */
+/* What `calls` needs of NumPy, beside the core's numpy_api.h, which is included before this. */
 
-enum { C_CONTIGUOUS = 1 };
-
-/* The start of an ndarray, which NumPy's ABI fixes. */
-typedef struct Array {
-    PyObject object;
-    char *data;
-    int rank;
-    int64_t *dims, *strides;
-    PyObject *base, *dtype;
-    int flags;
-} Array;
-
-/* The start of a dtype, likewise, from NumPy 2 on. */
-typedef struct Descriptor {
-    PyObject object;
-    PyObject *scalar_type;
-    char letters[4];
-    int number;
+/* NumPy's ABI fixes these next fields of a dtype from NumPy 2 on. */
+typedef struct sized_dtype {
+    numpy_dtype start;
     uint64_t flags;
     int64_t item_size;
-} Descriptor;
+} sized_dtype;
 
-#define item_size(array) (((Descriptor *)((Array *)(array))->dtype)->item_size)
+#define item_size(array) (((sized_dtype *)((numpy_array *)(array))->dtype)->item_size)
 
 /* `api` is NumPy's table of C functions. */
 static inline PyObject *new_empty_array(PyObject *api, PyObject *dtype, int rank, int64_t *dims) {

@@ -40,11 +40,11 @@ cdef extern from "../tf/c_types.h":
     enum:
         C_CONTIGUOUS
 
-    ctypedef struct Array:
+    ctypedef struct Array "numpy_array":
         char *data
         int rank
-        i64 *dims
-        PyObject *dtype
+        Py_ssize_t *dims "sizes"
+        void *dtype
         int flags
 
     i64 item_size(object array)

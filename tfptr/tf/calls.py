@@ -13,7 +13,7 @@ from numpy import dtype as numpy_dtype
 from numpy import generic, ndarray
 
 from tfptr.core import blank, own_object, payload_of
-from tfptr.core.c_api import DONE, Borrowed, Done, Dynamic, i64
+from tfptr.core.c_api import DONE, Done, Dynamic, i64
 from tfptr.errors import Error
 from tfptr.framework import TensorHandle
 from tfptr.tf.dtypes import shape_text
@@ -66,7 +66,7 @@ class Port:
 
 @cython.cfunc
 def feed(request: Request, port: Port, value: Any) -> Done:
-    if type(value) is not ndarray or fields_of(value).dtype != cython.cast(Borrowed, port.dtype):
+    if type(value) is not ndarray or fields_of(value).dtype != cython.cast(Address, port.dtype):
         if isinstance(value, TensorHandle):
             value = payload_of(value, NativeHandle)
         if isinstance(value, NativeHandle):

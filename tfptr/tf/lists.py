@@ -145,11 +145,11 @@ def store(array: Any, index: i64, item: Any, dtype: Any) -> cython.bint:
         integer: i64 = nearest_i64(item)
         if dtype is INT64:
             cython.cast(Sizes, fields_of(array).data)[index] = integer
-            return -HUGE < integer < HUGE
+            return bool(-HUGE < integer < HUGE)
         if dtype is INT32:
             narrow: cython.int = cython.cast(cython.int, integer)
             cython.cast(Ints, fields_of(array).data)[index] = narrow
-            return bool(narrow == integer)
+            return narrow == integer
         if not -MAX_EXACT <= integer <= MAX_EXACT:
             return False
         real = integer

@@ -212,7 +212,7 @@ def add_array(request: Request, array: Any, code: i64) -> Done:
         array = contiguous(array)
     head = cython.declare(Input)
     head.source, head.type, head.rank = ARRAY, code, fields_of(array).rank
-    head.size = item_size(array) * product(fields_of(array).dims, head.rank)
+    head.size = item_size(array) * product(cython.cast(Sizes, fields_of(array).dims), head.rank)
     head.address = cython.cast(i64, fields_of(array).data)
     request.held.append(array)
     write(request, cython.address(head), input_size())
