@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import sys
+import time
 from contextlib import contextmanager
 
 import cffi
@@ -74,6 +75,14 @@ class Ledger:
     def allow(self, size):
         """Sets the limit so that only `size` more bytes than at the start may be held."""
         tfptr.configure(max_bytes=max(1, self.start[0] + self.start[2] + size))
+
+
+def comes_true(condition):
+    """Waits for what another thread does, and says whether it happened."""
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return condition()
 
 
 def churn(size=64):

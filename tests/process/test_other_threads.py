@@ -8,15 +8,8 @@ import cffi
 import pytest
 
 from tests.compiling import extension
-from tests.support import Ledger
+from tests.support import Ledger, comes_true
 from tfptr import BytePointer, Pointer, PointerPointer, TF_Buffer
-
-
-def comes_true(condition):
-    deadline = time.monotonic() + 10
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.001)
-    return condition()
 
 
 def while_this_thread_is_blocked(work):

@@ -2,7 +2,6 @@
 
 import gc
 import threading
-import time
 import tracemalloc
 import weakref
 
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 
 import tfptr
+from tests.support import comes_true
 from tfptr import TensorHandle, tf
 
 SIZES = pytest.mark.parametrize("size", [4, 1024, 100_000])
@@ -218,10 +218,7 @@ def test_feeds_count_against_the_limit(graph, session, size):
 
 def settles_at(live_bytes):
     """A run that has timed out ends a moment after its caller hears of that."""
-    deadline = time.monotonic() + 30
-    while tfptr.stats().live_bytes != live_bytes and time.monotonic() < deadline:
-        time.sleep(0.001)
-    return tfptr.stats().live_bytes == live_bytes
+    return comes_true(lambda: tfptr.stats().live_bytes == live_bytes)
 
 
 def test_nothing_waits_for_the_cycle_collector(models):

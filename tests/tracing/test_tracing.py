@@ -12,7 +12,7 @@ import tfptr
 from tests.support import ffi, libc
 from tfptr import Arena, BytePointer, FloatPointer, IntPointer, Pointer, PointerPointer
 from tfptr.testing import assert_no_leaks
-from tfptr.tracing import recording as tracing
+from tfptr.tracing import recording
 
 
 def here():
@@ -185,7 +185,7 @@ def test_save_writes_memory_over_time(tmp_path):
 
 
 def test_a_long_trace_is_thinned_and_keeps_its_peak(tmp_path, monkeypatch):
-    monkeypatch.setattr(tracing, "_MAX_SAMPLES", 100)
+    monkeypatch.setattr(recording, "_MAX_SAMPLES", 100)
     with tfptr.trace() as trace:
         for size in range(1000):
             BytePointer(99999 if size == 137 else size)
