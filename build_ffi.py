@@ -28,9 +28,9 @@ NATIVE = "tfptr._native"
 # The core's files become one module, so that their calls to each other are C calls. They run in
 # this order.
 CORE_FILES = """interrupts memory share table holders links layout views numpy_api arrays state
-    pointer access allocation adoption heap sequence numbers pointers blocks scope arena vector
-    vector_loop capsules families handle user_data conversion watches callbacks arguments calls
-    fields library inbox garbage cycles exit""".split()
+    pointer access allocation text finalizers adoption heap sequence numbers pointers scope_blocks
+    scope arena vector vector_loop capsules families handle user_data conversion watches callbacks
+    arguments calls fields library inbox garbage cycles exit""".split()
 COMPILED = {
     "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
     "tfptr.framework.buffer_data": ["tfptr/framework/buffer_data.py"],

@@ -143,23 +143,6 @@ def test_a_cast_to_another_size_addresses_the_same_place():
     assert (raw.position(), raw.getFloat()) == (12, 1.5)
 
 
-def test_views_and_copies_never_write_to_the_parent_s_fields():
-    writes = []
-
-    class Watched(FloatPointer):
-        def __setattr__(self, name, value):
-            writes.append((id(self), name))
-            super().__setattr__(name, value)
-
-    parent = Watched(8).position(2).limit(6)
-    writes.clear()
-    taken = [parent.numpy(), parent.asBuffer(), parent.asByteBuffer(), parent.cdata, parent[1:]]
-    taken += [parent.getPointer(BytePointer, 1), parent.getPointer(1), parent.get([0])]
-    FloatPointer(4).put(parent)
-    names = {name for each, name in writes if each == id(parent)}
-    assert not names & {"_position", "_limit", "_capacity"}
-
-
 def test_every_use_of_an_old_arena_pointer_says_why_it_fails():
     arena = Arena()
     fresh, seen = arena.allocate(IntPointer, 4), arena.allocate(IntPointer, 4)

@@ -205,6 +205,20 @@ def test_views_of_read_only_memory_are_taken_from_many_threads():
     race(view, view, view, tolerated=())
 
 
+def test_views_and_copies_never_move_the_pointer_that_they_come_from():
+    parent = IntPointer(8).position(2).limit(6)
+
+    def take():
+        parent.numpy(), parent.asBuffer(), parent.asByteBuffer(), parent.cdata, parent[1:]
+        parent.getPointer(Pointer, 1), parent.getPointer(1), parent.get([0])
+        IntPointer(4).put(parent)
+
+    def watch():
+        assert (parent.position(), parent.limit(), parent.capacity()) == (2, 6, 8)
+
+    race(take, watch, tolerated=())
+
+
 def test_a_field_is_replaced_while_it_is_read():
     table, marks = PointerPointer([IntPointer(4)]), itertools.count()
 

@@ -301,9 +301,9 @@ def test_every_adoption_of_a_buffer_leaves_its_data_to_the_adopting_deallocator(
 def test_disowned_pointers_end_quietly_at_exit(run_python):
     run_python("""
         import tfptr
-        from tfptr.core import _compiled as lease
-        lease.kept = [tfptr.IntPointer(1), tfptr.TF_Buffer.newBufferFromString(b"text")]
-        for each in lease.kept:
+        from tfptr.core import _compiled as core
+        core.kept = [tfptr.IntPointer(1), tfptr.TF_Buffer.newBufferFromString(b"text")]
+        for each in core.kept:
             each.deallocate(False)
     """)
 

@@ -4,28 +4,15 @@ import array
 import ctypes
 import io
 import mmap
-import sys
 
 import numpy as np
 import pytest
 from cffi import FFI
 
 import tfptr
-from tests.support import LIBC
+from tests.pointers.kinds import DTYPES, Tensor
+from tests.support import LIBC, Ledger
 from tfptr import BytePointer, DoublePointer, FloatPointer, IntPointer, Pointer, PointerPointer
-
-DTYPES = {
-    tfptr.BytePointer: "int8",
-    tfptr.ShortPointer: "int16",
-    tfptr.IntPointer: "int32",
-    tfptr.LongPointer: "int64",
-    tfptr.CLongPointer: "long",
-    tfptr.SizeTPointer: "uintp",
-    tfptr.CharPointer: "uint16",
-    tfptr.FloatPointer: "float32",
-    tfptr.DoublePointer: "float64",
-    tfptr.BoolPointer: "bool",
-}
 
 ffi = FFI()
 ffi.cdef("""
@@ -44,20 +31,9 @@ class Shape(tfptr.Struct, ctype=ffi.typeof("struct shape")):
     pass
 
 
-class OnlyDLPack:
-    def __init__(self, source):
-        self.__dlpack__, self.__dlpack_device__ = source.__dlpack__, source.__dlpack_device__
-
-
 def through_arrow(pointer, dtype):
     pyarrow = pytest.importorskip("pyarrow")
     return np.frombuffer(pyarrow.py_buffer(pointer.asByteBuffer()), dtype)
-
-
-def through_memoryview(pointer, dtype):
-    if sys.version_info < (3, 12):
-        pytest.skip("Python classes export buffers from 3.12 on")
-    return np.asarray(memoryview(pointer))
 
 
 EXPORTS = {
@@ -67,7 +43,7 @@ EXPORTS = {
     "dlpack": lambda pointer, dtype: np.from_dlpack(pointer),
     "cdata": lambda pointer, dtype: np.frombuffer(ffi.buffer(pointer.cdata), dtype),
     "arrow": through_arrow,
-    "memoryview": through_memoryview,
+    "memoryview": lambda pointer, dtype: np.asarray(memoryview(pointer)),
 }
 
 
@@ -166,22 +142,23 @@ SOURCES = {
 
 
 @pytest.mark.parametrize("make", SOURCES.values(), ids=SOURCES)
-def test_a_buffer_is_shared_and_held(make):
-    source = make()
+def test_a_buffer_is_shared_held_and_not_counted(make):
+    ledger, source = Ledger(), make()
     pointer = FloatPointer(source).put(3, 1.5)
-    assert np.frombuffer(source, np.float32).tolist() == [0, 0, 0, 1.5]
+    assert np.frombuffer(source, np.float32).tolist() == [0, 0, 0, 1.5] and ledger.settled
+    assert pointer.address() == Pointer(source).address() == Pointer.getDirectBufferAddress(source)
     del source
     assert pointer.tolist() == [0, 0, 0, 1.5]
 
 
 def test_a_dlpack_tensor_is_shared_and_held():
     source = np.arange(4.0)
-    pointer = DoublePointer(OnlyDLPack(source))
+    pointer = DoublePointer(Tensor(source))
     assert pointer.address() == source.ctypes.data
     del source
     assert pointer.tolist() == [0, 1, 2, 3]
     with pytest.raises(ValueError, match="contiguous"):
-        DoublePointer(OnlyDLPack(np.arange(4.0)[::2]))
+        DoublePointer(Tensor(np.arange(4.0)[::2]))
 
 
 def test_arrow_arrays_both_ways():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tfptr
+from tests.pointers.kinds import Tensor
 from tests.support import Freed, ffi, foreign
 from tfptr import BytePointer, DoublePointer, FloatPointer
 
@@ -58,13 +59,6 @@ def test_a_complex_number_is_refused(kind, value):
             warnings.simplefilter("ignore")  # or NumPy's warning could be what raises
             write(pointer, value)
         assert pointer.tolist() == [0, 0]
-
-
-class Tensor:
-    """Has DLPack and no buffer, as PyTorch's tensors do."""
-
-    def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
 @pytest.fixture(params=["installed", "before 2.2.5"])

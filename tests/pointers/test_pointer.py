@@ -1,9 +1,7 @@
 """The members that every class inherits from Pointer."""
 
-import array
 import copy
 import ctypes
-import mmap
 
 import numpy as np
 import pytest
@@ -219,27 +217,6 @@ def test_realloc_takes_stored_pointers_along():
     churn(4)
     assert PointerPointer(grown).get(IntPointer).get() == 5
     Pointer.free(grown)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: np.zeros(4, "f"),
-        lambda: np.zeros((2, 2), "f"),
-        lambda: array.array("f", [0] * 4),
-        lambda: bytearray(16),
-        lambda: memoryview(bytearray(16)).cast("f"),
-        lambda: mmap.mmap(-1, 16),
-        lambda: (ctypes.c_float * 4)(),
-    ],
-)
-def test_a_buffer_is_shared_and_not_counted(make):
-    ledger, source = Ledger(), make()
-    pointer = FloatPointer(source).put(3, 1.5)
-    assert np.frombuffer(source, "f")[3] == 1.5 and len(pointer) == 4 and ledger.settled
-    assert pointer.address() == Pointer(source).address() == Pointer.getDirectBufferAddress(source)
-    del source
-    assert pointer[3] == 1.5
 
 
 def test_closing_lets_go_of_a_buffer():

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfptr
+from tests.pointers.kinds import DTYPES
 from tests.support import Ledger, churn
 from tfptr import (
     ArgumentError,
@@ -25,19 +26,6 @@ from tfptr import (
     Pointer,
     PointerPointer,
 )
-
-DTYPES = {
-    BytePointer: "i1",
-    tfptr.ShortPointer: "i2",
-    CharPointer: "u2",
-    IntPointer: "i4",
-    tfptr.LongPointer: "i8",
-    tfptr.CLongPointer: "l",
-    tfptr.SizeTPointer: "u8",
-    FloatPointer: "f4",
-    tfptr.DoublePointer: "f8",
-    BoolPointer: "?",
-}
 
 
 @pytest.fixture(params=DTYPES, ids=lambda kind: kind.__name__)

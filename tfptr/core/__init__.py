@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from tfptr.core.arena import *
     from tfptr.core.arguments import *
     from tfptr.core.arrays import *
-    from tfptr.core.blocks import *
     from tfptr.core.callbacks import *
     from tfptr.core.calls import *
     from tfptr.core.capsules import *
     from tfptr.core.conversion import *
     from tfptr.core.cycles import *
     from tfptr.core.fields import *
+    from tfptr.core.finalizers import *
     from tfptr.core.handle import *
     from tfptr.core.heap import *
     from tfptr.core.holders import *
@@ -35,9 +35,11 @@ if TYPE_CHECKING:
     from tfptr.core.pointer import *
     from tfptr.core.pointers import *
     from tfptr.core.scope import *
+    from tfptr.core.scope_blocks import *
     from tfptr.core.sequence import *
     from tfptr.core.share import *
     from tfptr.core.state import *
+    from tfptr.core.text import *
     from tfptr.core.user_data import *
     from tfptr.core.vector import *
     from tfptr.core.vector_loop import *

@@ -11,20 +11,16 @@ from typing import Any
 import cython
 
 from tfptr.core.c_api import (
-    HUGE,
     Bytes,
     Class,
     Done,
     P,
     PyBuffer_IsContiguous,
     PyBytes_FromStringAndSize,
-    end_of_mapped_page,
     i64,
-    load_bits,
     memchr,
     memcmp,
     plus,
-    strnlen,
     times,
 )
 from tfptr.core.layout import Layout, as_i64, as_size
@@ -42,7 +38,6 @@ from tfptr.core.pointer import Pointer
 from tfptr.core.share import FIXED, NARROWED, Share, notes_of, same_extent, whole_of
 from tfptr.core.state import (
     as_pointer,
-    bounds_error,
     layout_of,
     memory_at_position,
     null_error,
@@ -55,10 +50,8 @@ from tfptr.core.state import (
     unknown_size,
 )
 from tfptr.core.views import View, export_of, new_view
-from tfptr.errors import ArgumentError, BoundsError
+from tfptr.errors import ArgumentError
 from tfptr.runtime import as_integer, wrong_type
-
-SMALLEST_PAGE = cython.declare(i64, 4096)
 
 # The source of bytes that hold no stored pointers.
 NO_LINKS = cython.declare(Memory, new_memory(None, None))
@@ -224,83 +217,6 @@ def find(pointer: Pointer, byte: cython.int, size: Any) -> i64:
         with cython.nogil:
             found = cython.cast(i64, memchr(cython.cast(Bytes, start), byte, count))
     return found - start if found else -1
-
-
-@cython.cfunc
-def measure_text(pointer: Pointer, share: Share, size: i64, most: i64) -> cython.void:
-    """Reading C's memory as text states that it is terminated, and so how far it goes."""
-    address: i64 = 0
-    if not pointer._address:
-        return
-    memory = memory_at_position(pointer, share, cython.address(address))
-    end: i64 = address
-    mapped: i64 = share.end if address >= share.start else address
-    if memory.is_vouched and address == share.start:
-        mapped = max(mapped, (address | SMALLEST_PAGE - 1) + 1)
-    while (end - address) // size < most:
-        while end + size > mapped:  # raw bytes that were taken for an address need not crash
-            mapped = end_of_mapped_page(max(mapped, end))
-            if not mapped:
-                raise BoundsError(f"this {type(pointer).__name__} points to no terminated text")
-        if size == 1:
-            end += strnlen(cython.cast(Bytes, end), min(mapped - end, most - (end - address)) - 1)
-        end += size
-        if not load_bits(end - size, size):
-            break
-    share.end, share.is_text = max(share.end, end), True
-
-
-@cython.cfunc
-@cython.exceptval(-1, check=False)
-def units_before_zero(pointer: Pointer, size: i64, count: i64) -> i64:
-    """Among `count` units of `size` bytes."""
-    address: i64 = 0
-    length: i64 = 0
-    _pin = reach_briefly(pointer, 0, count * size, False, cython.address(address))
-    if size == 1:
-        length = cython.cast(i64, memchr(cython.cast(Bytes, address), 0, count))
-        return length - address if length else count
-    while length < count and load_bits(address + length * size, size):
-        length += 1
-    return length
-
-
-@cython.ccall
-@cython.exceptval(-1, check=False)
-def terminated_length(pointer: Pointer, most: Any = None, unit: i64 = 1) -> i64:
-    """The units before the terminator, which must come within the extent or `most`. A unit of the
-    encoding is `unit` elements."""
-    size: i64 = unit * pointer._layout.size
-    share = share_in(pointer)
-    count: i64 = HUGE if most is None else as_i64(most, "the count")
-    if not share.is_sized and (share.is_text or share.start == share.end):
-        measure_text(pointer, share, size, count)
-    available: i64 = room(pointer) // size
-    length: i64 = units_before_zero(pointer, size, min(available, count))
-    if length == available and length != count:
-        if not available and not share.is_sized:
-            raise bounds_error(pointer, share, position_address(pointer), size)
-        raise BoundsError(
-            f"this {type(pointer).__name__} has no terminator in its {available * unit} elements"
-        )
-    return length
-
-
-@cython.ccall
-@cython.exceptval(-1, check=False)
-def text_length(pointer: Pointer, unit: i64 = 1) -> i64:
-    """The elements of position..limit or, if that is empty, up to the terminator. The text of a
-    `char[N]` ends at whichever comes first."""
-    share, size = share_in(pointer), pointer._layout.size
-    has_range: cython.bint = pointer._limit > pointer._position
-    if share.is_sized and share.is_text:
-        extent: i64 = range_size(pointer) if has_range else room(pointer)
-        return unit * units_before_zero(pointer, unit * size, extent // (unit * size))
-    if has_range:
-        return range_size(pointer) // size
-    return (
-        unit * terminated_length(pointer, None, unit) if not share.is_sized or room(pointer) else 0
-    )
 
 
 # ---- Other pointers to the same bytes ----

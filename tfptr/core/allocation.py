@@ -9,7 +9,6 @@ from weakref import ref
 import cython
 
 from tfptr.core.access import NO_LINKS, write, write_from
-from tfptr.core.blocks import open_blocks
 from tfptr.core.c_api import (
     FREE_THREADED,
     Bytes,
@@ -31,6 +30,7 @@ from tfptr.core.layout import as_i64
 from tfptr.core.memory import LARGEST, Memory, new_memory, note_deallocator, obtain, on_release
 from tfptr.core.pointer import Pointer
 from tfptr.core.scope import attach_to_scope
+from tfptr.core.scope_blocks import open_blocks
 from tfptr.core.share import (
     COUNTED,
     FIXED,
@@ -44,7 +44,7 @@ from tfptr.core.share import (
 from tfptr.core.state import NO_SHARE, bind, layout_of, new_pointer, pointer_to, reach
 from tfptr.core.views import elements_in
 from tfptr.errors import ArgumentError
-from tfptr.runtime import as_count, encode_text, lib, native_allocator
+from tfptr.runtime import as_count, lib, native_allocator
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -189,28 +189,6 @@ def allocate_values(pointer: Pointer, values: Any) -> cython.bint:
         allocate_elements(pointer, buffer.len // pointer._layout.size, False, None, False)
         write_from(pointer, 0, NO_LINKS, cython.cast(i64, buffer.buf), buffer.len)
     return holder is not None
-
-
-@cython.ccall
-def allocate_text(pointer: Pointer, text: Any, allocator: Any = None, unit: i64 = 1) -> Done:
-    """Likewise, for a str or its bytes. A terminator of `unit` elements is past the limit."""
-    size: i64 = pointer._layout.size
-    units: bytes = text if type(text) is bytes else encode_units(pointer, text)
-    allocate_elements(pointer, len(units) // size + unit, True, allocator, False)
-    write_from(pointer, 0, NO_LINKS, cython.cast(i64, PyBytes_AS_STRING(units)), len(units))
-    pointer._limit -= unit
-
-
-@cython.ccall
-def encode_units(pointer: Pointer, text: Any) -> bytes:
-    if not isinstance(text, str):
-        return encode_text(text)
-    if pointer._layout.size > 1:
-        return text.encode(pointer._layout.encoding, "surrogatepass")
-    try:
-        return cython.cast(str, text).encode()
-    except UnicodeError:
-        return encode_text(text)  # raises the same, as an error of ours
 
 
 def duplicate(source: P) -> P:

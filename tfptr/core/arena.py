@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 
-from tfptr.core.adoption import Finalizer
 from tfptr.core.allocation import give_defaults, owning_share, tell_tracers, tracers
 from tfptr.core.c_api import (
     Class,
@@ -19,6 +18,7 @@ from tfptr.core.c_api import (
     store_bits,
     times,
 )
+from tfptr.core.finalizers import Finalizer
 from tfptr.core.layout import as_i64
 from tfptr.core.memory import LARGEST, Memory, Resource, new_memory, obtain, on_release
 from tfptr.core.pointer import Pointer

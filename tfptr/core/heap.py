@@ -7,32 +7,18 @@ from typing import Any
 import cython
 
 from tfptr.core.access import copy
-from tfptr.core.adoption import Finalizer, being_released, c_call_deallocator, open_memory
+from tfptr.core.adoption import c_call_deallocator, open_memory
 from tfptr.core.allocation import tell_tracers
 from tfptr.core.c_api import (
     Class,
     Dynamic,
     P,
 )
-from tfptr.core.memory import (
-    new_memory,
-)
+from tfptr.core.finalizers import Finalizer, being_released
+from tfptr.core.memory import new_memory
 from tfptr.core.pointer import Pointer
-from tfptr.core.share import (
-    FIXED,
-    MALLOC,
-    Share,
-    free_later,
-    is_unclaimed,
-    new_share,
-    root_of,
-)
-from tfptr.core.state import (
-    null_error,
-    pointer_to,
-    position_address,
-    share_in,
-)
+from tfptr.core.share import FIXED, MALLOC, Share, free_later, is_unclaimed, new_share, root_of
+from tfptr.core.state import null_error, pointer_to, position_address, share_in
 from tfptr.errors import ArgumentError
 from tfptr.runtime import MAX_SIZE, lib
 

@@ -6,16 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 
-from tfptr.core.access import NO_LINKS, copy, range_size, text_length, write, write_from
+from tfptr.core.access import NO_LINKS, copy, range_size, write, write_from
 from tfptr.core.allocation import allocate_elements
 from tfptr.core.c_api import (
-    Bytes,
     Done,
     PySlice_AdjustIndices,
-    PyUnicode_Decode,
     i64,
     is_index,
-    plus,
     store_bits,
     times,
     u64,
@@ -31,9 +28,9 @@ from tfptr.core.sequence import (
     slice_of,
     unpack_slice,
 )
-from tfptr.core.state import as_field, new_pointer, reach, reach_briefly, reach_in, share_in
+from tfptr.core.state import new_pointer, reach, reach_briefly, reach_in, share_in
 from tfptr.core.views import elements_in, is_listed
-from tfptr.runtime import MISSING, as_long_count, as_span
+from tfptr.runtime import MISSING, as_span
 
 if TYPE_CHECKING:
     from typing import SupportsIndex
@@ -84,22 +81,6 @@ def get_numbers(pointer: Pointer, count: Any) -> list[Any]:
     for at in range(total):
         numbers[at] = read_number(layout, address + at * layout.size)
     return numbers
-
-
-def get_text(pointer: Pointer, encoding: bytes, unit: i64 = 1) -> str:
-    address: i64 = 0
-    size: i64 = times(text_length(pointer, unit), pointer._layout.size)
-    is_brief: cython.bint = encoding == b"utf-8"  # another codec may be written in Python
-    _pin = reach_in(pointer, share_in(pointer), 0, size, False, cython.address(address), is_brief)
-    return PyUnicode_Decode(cython.cast(Bytes, address), size, encoding, b"replace")
-
-
-def put_text(pointer: Pointer, units: bytes, unit: i64 = 1) -> None:
-    """Writes encoded text and a terminator, and sets the limit to the end of the text."""
-    end: i64 = plus(pointer._position, len(units) // pointer._layout.size)
-    limit: i64 = as_field(end, "the limit", as_long_count)
-    write(pointer, 0, units + b"\0\0\0\0"[: unit * pointer._layout.size])
-    pointer._limit = limit
 
 
 def offset_accessors(layout: Layout) -> tuple[Any, Any]:

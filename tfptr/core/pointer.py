@@ -8,7 +8,7 @@ import cython
 
 from tfptr.core.access import fill, range_size, window_of
 from tfptr.core.adoption import adopt_usual, cffi_extent, point_at
-from tfptr.core.allocation import allocate_elements, allocate_text, allocate_values
+from tfptr.core.allocation import allocate_elements, allocate_values
 from tfptr.core.arrays import arrange, as_dtype
 from tfptr.core.c_api import (
     Borrowed,
@@ -58,6 +58,7 @@ from tfptr.core.state import (
     share_in,
     state_size,
 )
+from tfptr.core.text import allocate_text
 from tfptr.core.views import PLAIN_BYTES, is_listed, new_view, share_buffer
 from tfptr.runtime import MISSING, as_long, as_long_count, ffi
 

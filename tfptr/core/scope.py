@@ -6,16 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 
-from tfptr.core.blocks import (
-    Block,
-    current_blocks,
-    is_ours,
-    is_suspended,
-    open_block,
-    parked,
-    running_task,
-    unscoped,
-)
 from tfptr.core.c_api import (
     AnyPointer,
     Done,
@@ -25,6 +15,16 @@ from tfptr.core.c_api import (
     referent,
 )
 from tfptr.core.pointer import Pointer
+from tfptr.core.scope_blocks import (
+    Block,
+    current_blocks,
+    is_ours,
+    is_suspended,
+    open_block,
+    parked,
+    running_task,
+    unscoped,
+)
 from tfptr.core.share import (
     COUNTED,
     Share,

@@ -11,9 +11,9 @@ from typing import Any
 
 import cython
 
-from tfptr.core.blocks import calling_frame
 from tfptr.core.c_api import Dynamic, i64
 from tfptr.core.interrupts import is_interrupt, raise_again, report_unraisable
+from tfptr.core.scope_blocks import calling_frame
 from tfptr.runtime import register_at_fork
 
 # In the child of a fork, only the forking thread's older watches have anyone to end them.

@@ -6,7 +6,7 @@ import sys
 from contextvars import ContextVar
 from functools import partial
 from types import AsyncGeneratorType, GeneratorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import ref
 
 import cython
@@ -21,10 +21,6 @@ from tfptr.core.c_api import (
     u64,
 )
 from tfptr.errors import ArgumentTypeError
-
-if TYPE_CHECKING:
-    pass
-
 
 # Weak references, innermost first. Another task or thread may inherit them, so each is checked.
 open_blocks = cython.declare(Dynamic, ContextVar("tfptr_scopes"))
