@@ -34,6 +34,7 @@ CORE_FILES = """interrupts memory share table holders links layout views numpy_a
 COMPILED = {
     "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
     "tfptr.framework.buffer_data": ["tfptr/framework/buffer_data.py"],
+    "tfptr.framework.dims": ["tfptr/framework/dims.py"],
     "tfptr.batching.transfer": [
         f"tfptr/batching/{name}"
         for name in "c_types.pxd reading.py transfer.py results.py sending.py".split()

@@ -21,13 +21,16 @@ DECLARATIONS = """
     void free(void *);
     int memcmp(const void *, const void *, size_t);
     int abs(int);
+    double pow(double, double);
+    int snprintf(char *, size_t, const char *, ...);
     size_t strlen(const char *);
     int rand_r(unsigned *);
     typedef struct { int quot, rem; } div_t;
     div_t div(int, int);
     void qsort(void *, size_t, size_t, int (*)(const void *, const void *));
 """
-POINT = "struct point { int x, y; };"
+HEADERS = "".join(f"#include <{name}.h>\n" for name in ("math", "stdio", "stdlib", "string"))
+POINT = "struct point { int x, y; }; struct path { struct point start; int steps[4]; };"
 C_TYPES = {
     "BYTES": "int8_t[]",
     "BYTE_POINTER": "int8_t *",
@@ -43,7 +46,7 @@ def compiled_libc():
     """cffi in API mode, which is about twice as fast as its dlopen."""
     builder = FFI()
     builder.cdef(DECLARATIONS + POINT)
-    builder.set_source("_compiled_libc", f"#include <stdlib.h>\n#include <string.h>\n{POINT}")
+    builder.set_source("_compiled_libc", HEADERS + POINT)
     with tempfile.TemporaryDirectory() as folder:
         builder.compile(folder)
         sys.path.insert(0, folder)

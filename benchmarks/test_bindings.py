@@ -103,6 +103,11 @@ def test_libarchive(contender, measure):
 
 CALLS = {
     "a number": ("c.abs(-5)", "lib.abs(-5)"),
+    "two doubles": ("c.pow(2.5, 3.5)", "lib.pow(2.5, 3.5)"),
+    "further arguments": (
+        "c.snprintf(None, 0, b'%d', 5)",
+        "lib.snprintf(NULL, 0, b'%d', cast(INT, 5))",
+    ),
     "two pointers": ("c.memcmp(p, p, 8)", "lib.memcmp(q, q, 8)"),
     "two NumPy arrays": ("c.memcmp(a, a, 8)", "lib.memcmp(from_buffer(a), from_buffer(a), 8)"),
     "a text": ("c.strlen(text)", "lib.strlen(text.encode())"),
@@ -136,6 +141,18 @@ def test_calls(contender, measure, case):
     names = {"c": tfptr.Library(ffi, lib), "lib": lib, "Block": Block, "gc_": ffi.gc}
     names["text"] = "forty characters of text, more or less é"
     names |= {"p": tfptr.IntPointer(2), "q": ffi.new("int[2]"), "a": numpy.zeros(2, "i")}
-    measure.statement(
-        ours if contender == "tfptr" else theirs, names | {"from_buffer": ffi.from_buffer}
-    )
+    names |= {"from_buffer": ffi.from_buffer, "cast": ffi.cast}
+    names |= {"NULL": ffi.NULL, "INT": ffi.typeof("int")}
+    measure.statement(ours if contender == "tfptr" else theirs, names)
+
+
+@rows(
+    ("Bindings", "a field of a nested struct", CONTENDERS, None, ("p.start().x()", "c.start.x")),
+    ("Bindings", "an element of an array member", CONTENDERS, None, ("p.steps(2)", "c.steps[2]")),
+)
+def test_members(contender, measure, case):
+    ffi = compiled_libc().ffi
+
+    class Path(tfptr.Struct, ctype=ffi.typeof("struct path")): ...
+
+    measure.statement(case[contender != "tfptr"], {"p": Path(), "c": ffi.new("struct path *")})

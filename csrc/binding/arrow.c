@@ -2,7 +2,9 @@
 
 #include "inbox.h"
 
+#include <stddef.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct arrow_schema {
     const char *format, *name, *metadata;
@@ -26,8 +28,17 @@ typedef struct arrow_parts {
     void *envelope;
 } arrow_parts;
 
+typedef struct arrow_structs {
+    arrow_array array;
+    arrow_schema schema;
+} arrow_structs;
+
+_Static_assert(offsetof(arrow_structs, schema) == TFP_PY_ARROW_SCHEMA_OFFSET, "see arrow.h");
+
+/* Each letter that can be a format, as a text that needs no freeing. */
+static const char arrow_formats[] = "b\0c\0C\0s\0S\0i\0I\0l\0L\0e\0f\0g";
+
 static void arrow_schema_release(arrow_schema *schema) {
-    free(schema->private_data);
     schema->release = NULL;
 }
 
@@ -39,52 +50,33 @@ static void arrow_array_release(arrow_array *array) {
     array->release = NULL;
 }
 
-uintptr_t tfp_py_arrow_schema(char format) {
+uintptr_t tfp_py_arrow_new(char format, uintptr_t data, int64_t length) {
     enum { NULLABLE = 2 };
-    arrow_schema *schema = malloc(sizeof *schema);
-    char *text = schema ? calloc(2, 1) : NULL;
-    if (!text) {
-        free(schema);
-        return 0;
-    }
-    text[0] = format;
-    *schema = (arrow_schema){.format = text,
-                             .name = "",
-                             .flags = NULLABLE,
-                             .release = arrow_schema_release,
-                             .private_data = text};
-    return (uintptr_t)schema;
-}
-
-uintptr_t tfp_py_arrow_array(uintptr_t data, int64_t length) {
-    arrow_array *array = malloc(sizeof *array);
-    arrow_parts *parts = array ? calloc(1, sizeof *parts) : NULL;
+    arrow_structs *made = malloc(sizeof *made);
+    arrow_parts *parts = made ? malloc(sizeof *parts) : NULL;
     if (!parts) {
-        free(array);
+        free(made);
         return 0;
     }
-    parts->buffers[1] = (void *)data;
-    *array = (arrow_array){.length = length,
-                           .buffer_count = 2,
-                           .buffers = parts->buffers,
-                           .release = arrow_array_release,
-                           .private_data = parts};
-    return (uintptr_t)array;
+    *parts = (arrow_parts){.buffers = {NULL, (void *)data}};
+    made->array = (arrow_array){.length = length,
+                                .buffer_count = 2,
+                                .buffers = parts->buffers,
+                                .release = arrow_array_release,
+                                .private_data = parts};
+    made->schema = (arrow_schema){.format = memchr(arrow_formats, format, sizeof arrow_formats),
+                                  .name = "",
+                                  .flags = NULLABLE,
+                                  .release = arrow_schema_release};
+    return (uintptr_t)made;
 }
 
-void tfp_py_arrow_array_hold(void *envelope, uintptr_t array) {
-    ((arrow_parts *)((arrow_array *)array)->private_data)->envelope = envelope;
+void tfp_py_arrow_hold(void *envelope, uintptr_t structs) {
+    ((arrow_parts *)((arrow_array *)structs)->private_data)->envelope = envelope;
 }
 
-void tfp_py_arrow_schema_free(uintptr_t address) {
-    arrow_schema *schema = (arrow_schema *)address;
-    if (schema->release)
-        schema->release(schema);
-    free(schema);
-}
-
-void tfp_py_arrow_array_free(uintptr_t address) {
-    arrow_array *array = (arrow_array *)address;
+void tfp_py_arrow_free(uintptr_t structs) {
+    arrow_array *array = (arrow_array *)structs;
     if (array->release)
         array->release(array);
     free(array);

@@ -201,6 +201,16 @@ def test_c_may_replace_or_free_a_handle_that_is_passed_by_reference(s):
     assert repr(other).endswith("empty>") and (shop.close(), s.history()) == (7, "32S")
 
 
+def test_a_handle_in_a_list_of_one_follows_what_c_does_to_it(s):
+    shop = s.shop()
+    order = s.order(shop, 1)
+    lent = order.borrow(BytePointer, order, 1)
+    s.c.order_change([order], 2)
+    assert s.c.order_shop(order) == shop and not lent and s.history() == "1"
+    s.c.order_free((order,))
+    assert not order and (shop.close(), s.history()) == (7, "2S")
+
+
 def test_a_handle_to_a_whole_struct_has_its_fields(s):
     class Shelf(Handle, ctype=s.ffi.typeof("struct shelf *"), free=libc.free): ...
 

@@ -87,6 +87,11 @@ def test_the_bytes_are_tensorflows():
     assert bytes(Shape([1] * 7))[14:16] == bytes([7, 2])
 
 
+def test_the_rank_cannot_be_written_alone():
+    with pytest.raises(AttributeError):
+        Shape([1]).rank = 3
+
+
 def test_every_default_shape_has_unknown_rank():
     with Arena() as arena:
         for shapes in (Shape(0), Shape(5), arena.allocate(Shape, 3), arena.allocate(Shape, 3)):

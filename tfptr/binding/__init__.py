@@ -5,7 +5,8 @@ from tfptr.binding.functions import FunctionPointer
 from tfptr.binding.handles import Handle
 from tfptr.binding.library import Library
 from tfptr.binding.opaque import Opaque, UserData, unowned_object
-from tfptr.binding.structs import Pair, Struct
+from tfptr.binding.pairs import Pair
+from tfptr.binding.structs import Struct
 from tfptr.binding.vectors import PairVector, PointerVector, copy_of_pairs
 from tfptr.core import payload_of
 

@@ -39,6 +39,12 @@ def as_ctype(ctype: object, owner: Any, kinds: tuple[str, ...]) -> Any:
     return checked
 
 
+def cast_keeping(ctype: Any, value: Any, kept: object) -> Any:
+    """`ffi.cast`, whose result keeps an object alive. Only `ffi.gc` can do that for any type. It
+    holds its destructor, and this one is a harmless method of a list that holds the object."""
+    return ffi.gc(ffi.cast(ctype, value), [kept].count)
+
+
 def is_record(ctype: Any) -> bool:
     return ctype.kind in ("struct", "union")
 

@@ -11,6 +11,7 @@ from tfptr import core
 from tfptr.binding.c_types import (
     CHARACTERS,
     VOID_POINTER,
+    cast_keeping,
     element_of,
     is_opaque,
     is_record,
@@ -126,7 +127,7 @@ class PointerConversion(core.Conversion):
         if is_c_pointer(value):
             return Pointer(value)
         if self.item.cname == "FILE" and isinstance(value, IOBase):
-            return Pointer(ffi.gc(ffi.cast(self.ctype, value), [value].count))  # which keeps it
+            return Pointer(cast_keeping(self.ctype, value, value))
         if isinstance(value, (list, tuple)) and self.item.kind != "void":
             return self._copy_of(value)
         return self._wrap(value)

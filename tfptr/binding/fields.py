@@ -1,4 +1,4 @@
-"""JavaCPP-style accessors for the fields of a C struct: `p.x()` reads, and `p.x(v)` writes."""
+"""The kinds of field that a C struct may have, beyond the usual ones that `core.Access` knows."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tfptr.binding.c_types import CHARACTERS, number_layout_for
 from tfptr.core import Access, layout_of
 from tfptr.errors import ArgumentTypeError, BoundsError, NullPointerError, RangeError
 from tfptr.pointers import Pointer
-from tfptr.runtime import MISSING, as_integer, as_list, ffi, is_iterable, wrong_type
+from tfptr.runtime import LONG_MAX, MISSING, as_integer, as_list, ffi, is_iterable, wrong_type
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -83,12 +83,15 @@ class StructAccess(Access):
         self.kind = kind
 
     def _write(self, pointer: Any, offset: int, value: Any) -> None:
-        kind = self.kind()
-        if value is None:
-            raise NullPointerError(f"cannot copy a {kind.__name__} from None")
-        if getattr(value, "_ctype", None) is not getattr(kind, "_ctype", MISSING):
-            raise wrong_type("the value", f"a {kind.__name__}", value)
-        core.copy(pointer, offset, value, layout_of(kind).size)
+        copy_struct(self.kind(), pointer, offset, value)
+
+
+def copy_struct(cls: Any, pointer: Any, offset: int, value: Any) -> None:
+    if value is None:
+        raise NullPointerError(f"cannot copy a {cls.__name__} from None")
+    if getattr(value, "_ctype", None) is not getattr(cls, "_ctype", MISSING):
+        raise wrong_type("the value", f"a {cls.__name__}", value)
+    core.copy(pointer, offset, value, layout_of(cls).size)
 
 
 class ArrayAccess(Access):
@@ -106,7 +109,7 @@ class ArrayAccess(Access):
 
     def _write(self, pointer: Any, offset: int, value: Any) -> None:
         """As in a C initialiser, the elements that are left over become zero."""
-        member = self.read(pointer, offset)
+        member = self._read(pointer, offset)
         room, is_text = core.room(member), isinstance(value, (str, os.PathLike))
         if is_text and layout_of(member).encoding:
             data = core.encode_units(member, os.fsdecode(value)) + bytes(layout_of(member).size)
@@ -129,20 +132,15 @@ class ArrayAccess(Access):
     def accessor(self, offset: int) -> Callable[..., Any]:
         def access(pointer: Any, index: Any, value: Any) -> Any:
             if index is MISSING:
-                return self.read(pointer, offset)
-            if (
-                value is MISSING
-                and type(index) is not int
-                and (is_iterable(index) or isinstance(index, os.PathLike))
-            ):
-                self.write(pointer, offset, index)
+                return self._read(pointer, offset)
+            if value is MISSING and (is_iterable(index) or isinstance(index, os.PathLike)):
+                self._write(pointer, offset, index)
                 return pointer
             position = as_integer(index, "the index")
-            if position < 0 or (self.count and position >= self.count):
+            if not 0 <= position < count:
                 raise BoundsError(f"index {position} is out of range for {self.count} elements")
-            if value is MISSING:
-                return self.element.read(pointer, offset + position * self.size)
-            self.element.write(pointer, offset + position * self.size, value)
-            return pointer
+            return by_index(pointer, position, value)
 
-        return self.element.array_accessor(offset, self.size, self.count or 0, access)
+        count = self.count or LONG_MAX
+        by_index = self.element.array_accessor(offset, self.size, count, access)
+        return by_index

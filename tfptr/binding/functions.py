@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import ref
 
@@ -10,7 +10,7 @@ from _cffi_backend import new_function_type, new_pointer_type
 
 from tfptr import core
 from tfptr.binding import classes
-from tfptr.binding.c_types import as_ctype, signatures_agree
+from tfptr.binding.c_types import as_ctype, cast_keeping, signatures_agree
 from tfptr.binding.conversions import conversion_for, conversion_from_c
 from tfptr.binding.opaque import Opaque
 from tfptr.binding.signatures import call_signature
@@ -47,7 +47,7 @@ class FunctionPointer(core.FunctionPointer, Opaque):
     _error: ClassVar[Any] = MISSING
     _arguments: ClassVar[Mapping[int, type[Pointer]]] = {}
     _stops: ClassVar[bool] = True  # whether calls are refused after a failure
-    _cache: ClassVar[dict[str, Any]] = {}
+    _callback: ClassVar[tuple[Any, ...]]  # each class's own, made on first use
 
     def __init_subclass__(
         cls,
@@ -58,7 +58,6 @@ class FunctionPointer(core.FunctionPointer, Opaque):
         **options: Any,
     ) -> None:
         super().__init_subclass__(**options)
-        cls._cache = {}
         if ctype is not None:
             cls._signature, cls._error, cls._arguments = (
                 as_ctype(ctype, ffi, ("function",)),
@@ -135,9 +134,9 @@ class FunctionPointer(core.FunctionPointer, Opaque):
 
     def _wrap_python(self, function: Callable[..., Any], error: Any) -> None:
         signature = self._declared()
-        if "callback" not in self._cache:
-            self._cache["callback"] = _callback_signature(signature, self._arguments)
-        native_type, parameters, result, zero = self._cache["callback"]
+        if "_callback" not in vars(cls := type(self)):
+            cls._callback = _callback_signature(signature, self._arguments)
+        native_type, parameters, result, zero = cls._callback
         value = self._error if error is MISSING else _error_value(signature.result, error)
         code = Code()
         code.enter(
@@ -160,11 +159,8 @@ class FunctionPointer(core.FunctionPointer, Opaque):
         code = code_of(self)  # which also keeps it alive during the call
         if code is not None and code.python is not None:
             return code.python(*arguments)
-        signature, address = self._declared(), core.position_address(self)
-        if "call" not in self._cache:
-            self._cache["call"] = call_signature(signature, "function")
-        native, name = ffi.cast(signature, address), type(self).__name__
-        return core.Function(native, address, name, self._cache["call"], None)(*arguments)
+        function = _function_at(self._declared(), core.position_address(self), type(self).__name__)
+        return function(*arguments)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.call(*arguments)
@@ -176,9 +172,7 @@ class FunctionPointer(core.FunctionPointer, Opaque):
         if view is None:
             return ffi.NULL
         code_of(self)
-        # Only `ffi.gc` can make a function keep the view. It holds its destructor, and this one is
-        # a harmless method of an object that holds the view.
-        return ffi.gc(ffi.cast(self._signature or "void *", view.address), [view].count)
+        return cast_keeping(self._signature or "void *", view.address, view)
 
     def _ctypes_type(self) -> Any:
         code_of(self)
@@ -186,6 +180,17 @@ class FunctionPointer(core.FunctionPointer, Opaque):
 
 
 classes.bases["FunctionPointer"] = FunctionPointer
+
+
+@lru_cache(1024)
+def _function_at(signature: Any, address: int, name: str) -> core.Function:
+    native = ffi.cast(signature, address)
+    return core.Function(native, address, name, _call_signature(signature), None)
+
+
+@cache
+def _call_signature(signature: Any) -> tuple[Any, ...]:
+    return call_signature(signature, "function")
 
 
 def _callback_signature(signature: Any, chosen: Mapping[int, type[Pointer]]) -> tuple[Any, ...]:

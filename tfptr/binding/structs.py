@@ -1,4 +1,4 @@
-"""`Struct` and `Pair`: pointer classes declared from a cffi struct type."""
+"""`Struct`: a pointer class that is declared from a cffi struct type."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from tfptr.runtime import MISSING, is_integer, wrong_type
 from tfptr.runtime import ffi as runtime_ffi
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Callable, Mapping
     from typing import SupportsIndex
 
     from typing_extensions import Self
@@ -147,7 +147,7 @@ class Struct(core.Record, ArrayPointer, layout=BASE_LAYOUT):
         return core.part_of(type(self), self, offset, layout_of(self).size, 1)
 
     def _put_at(self, offset: int, value: object) -> None:
-        access.StructAccess(lambda: type(self)).write(self, offset, value)
+        access.copy_struct(type(self), self, offset, value)
 
     if TYPE_CHECKING:
 
@@ -171,51 +171,6 @@ def _check_spelling(name: str, fields: tuple[str, ...]) -> None:
 
     for field in get_close_matches(name, fields, 1, 0.75):
         raise AttributeError(f"there is no field {name!r}; did you mean {field!r}?")
-
-
-class Pair(Struct):
-    """A `std::pair`: a Struct whose two fields are `first` and `second`.
-
-    `SomePair(first, second)` makes one with both values; the other constructors are Struct's.
-    """
-
-    __slots__ = ()
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if cls._ctype is not None and list(cls._accesses) != ["first", "second"]:
-            raise ArgumentError(f"a Pair's fields must be first and second, not {[*cls._accesses]}")
-
-    def __init__(
-        self, first: object = MISSING, second: object = MISSING, *, allocator: object = None
-    ) -> None:
-        if second is MISSING:
-            super().__init__(first, allocator=allocator)
-        else:
-            staged = staged_pairs(core.concrete_class(type(self)), [(first, second)])
-            core.copy(core.allocate(self, 1, allocator), 0, staged, layout_of(self).size)
-
-    @classmethod
-    def _offset_of(cls, name: str) -> int:
-        return -1  # JavaCPP records no offsets for the standard library's classes
-
-    def put(self, first: Any, second: object = MISSING, /) -> Self:
-        """`put(first, second)` sets both; `put(pair)` assigns; `put(pointer)` copies raw bytes."""
-        if second is not MISSING:
-            first = staged_pairs(type(self), [(first, second)])
-        elif getattr(first, "_ctype", None) is not self._ctype:
-            return super().put(first)
-        core.copy(self, 0, first, layout_of(self).size)
-        return self
-
-
-def staged_pairs(cls: type[Pair], pairs: Sequence[Sequence[object]]) -> Pair:
-    """The pairs in scratch memory, from where one call can then copy them all or none."""
-    staged = core.scratch(cls, len(pairs))
-    for index, values in enumerate(pairs):
-        for (offset, how), value in zip(cls._accesses.values(), values, strict=True):
-            how.write(staged.position(index), offset, value)
-    return staged.position(0)
 
 
 def _access_for(owner: type[Struct], index: int, chosen: Any) -> core.Access:
@@ -275,13 +230,9 @@ def _struct_layout(ctype: Any, defaults: bytes | None) -> Layout:
 
 
 def _holds_pointers(ctype: Any) -> bool:
-    if ctype.kind in ("struct", "union"):
-        return any(_holds_pointers(member.type) for _, member in ctype.fields)
-    return (
-        _holds_pointers(ctype.item)
-        if ctype.kind == "array"
-        else ctype.kind in ("pointer", "function")
-    )
+    if is_record(element := element_of(ctype)):
+        return any(_holds_pointers(member.type) for _, member in element.fields)
+    return element.kind in ("pointer", "function")
 
 
 @cache
@@ -295,11 +246,10 @@ def _dtype_for(ctype: Any) -> Any:
         return numpy.dtype((_dtype_for(ctype.item), (ctype.length,)))
     if ctype.kind in ("pointer", "function"):
         return numpy.dtype(numpy.uintp)
-    size = runtime_ffi.sizeof(ctype)
-    if ctype.kind not in ("struct", "union"):
+    if not is_record(ctype):
         layout = number_layout_for(ctype)
-        other = "g" if ctype.cname == "long double" else f"c{size}"
-        return numpy.dtype(layout.name if layout else other)
+        return numpy.dtype(layout.name if layout else numpy.longdouble)
+    size = runtime_ffi.sizeof(ctype)
     members = {
         name: (_dtype_for(member.type), member.offset)
         for name, member in ctype.fields

@@ -6,7 +6,7 @@ from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
 from tfptr import core
-from tfptr.binding.structs import Pair, staged_pairs
+from tfptr.binding.pairs import Pair, staged_pairs
 from tfptr.binding.vector_base import HEADER_LAYOUT, Vector
 from tfptr.binding.vector_iterator import VectorIterator
 from tfptr.core import Call, as_pointer_class, layout_of

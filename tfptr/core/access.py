@@ -11,6 +11,7 @@ from typing import Any
 import cython
 
 from tfptr.core.c_api import (
+    HUGE,
     Bytes,
     Class,
     Done,
@@ -68,7 +69,7 @@ def range_size(pointer: Pointer) -> i64:
         return 0 if share.is_sized and share.start == share.end else pointer._layout.size
     if limit < position:
         raise ArgumentError(f"the limit ({limit}) is below the position ({position})")
-    return times(plus(limit, -max(position, -0x7FFF_FFFF_FFFF_FFFF)), pointer._layout.size)
+    return times(plus(limit, -max(position, -HUGE)), pointer._layout.size)
 
 
 @cython.ccall
@@ -137,6 +138,7 @@ def write_from(pointer: Pointer, offset: i64, source: Memory | None, origin: i64
     address: i64 = 0
     share = share_in(pointer)
     is_brief: cython.bint = size < long_job and (source is None or source is NO_LINKS)
+    is_brief &= share.is_owner  # C's memory may have links
     memory = reach_in(pointer, share, offset, size, True, cython.address(address), is_brief)
     return write_bytes(share, memory, address, source, origin, size)
 

@@ -36,13 +36,14 @@ from tfptr.core.handle import (
     hold_alone,
     move_handle,
     own_handle,
+    owns_object,
 )
 from tfptr.core.interrupts import raise_first
 from tfptr.core.links import store_link
 from tfptr.core.memory import Guard, Memory
 from tfptr.core.pointer import Pointer
-from tfptr.core.share import FIXED, MANAGED, Share, is_unclaimed, root_of, same_extent
-from tfptr.core.state import pointer_to, share_in
+from tfptr.core.share import FIXED, MANAGED, Share, is_unclaimed, memory_of, root_of, same_extent
+from tfptr.core.state import pointer_to, position_address, share_in
 from tfptr.core.watches import Watch, begin_watch, end_watch
 from tfptr.errors import ArgumentError, ArgumentTypeError
 from tfptr.runtime import lib
@@ -62,6 +63,7 @@ class Argument:
     memory: Memory  # for a receiver, its parent's or None
     verdict: cython.int
     address: i64  # for a receiver, C writes this
+    terminator: i64  # the null that follows a list's pointers
     is_child: cython.bint
     watch: Watch | None
     loans: Guard | None  # that counts this call
@@ -86,6 +88,9 @@ def find_address(
             return None
         if type(value) is Reference:
             return begin_replacing(conversion, cython.cast(Reference, value).handle, address)
+        if conversion.holds_pointers and (listed := begin_listed(conversion, value)) is not None:
+            address[0] = cython.cast(i64, cython.address(listed.address))
+            return listed
         if not function.points_back and not function.is_free:  # so it needs no pointer
             if (data := bytes_for_c(conversion, value, cython.address(size))) is not None:
                 address[0] = cython.cast(i64, PyBytes_AS_STRING(data))
@@ -163,6 +168,27 @@ def begin_replacing(
     argument.memory, argument.share = hold_alone(handle), share_in(handle)
     argument.pointer, argument.verdict, argument.address = handle, AS_REPLACED, handle._address
     address[0] = cython.cast(i64, cython.address(argument.address))
+    return argument
+
+
+@cython.cfunc
+def begin_listed(conversion: Conversion, value: Any) -> Argument | None:
+    """For `[handle]`. C may only read that, but if it frees or moves the object, the handle must
+    follow."""
+    if (type(value) is not list and type(value) is not tuple) or len(value) != 1:
+        return None
+    [handle] = value
+    if not isinstance(handle, Handle):
+        return None
+    share = share_in(handle)
+    memory = memory_of(share)
+    if memory is None or not owns_object(share, memory) or position_address(handle) != share.start:
+        return None
+    if verdict_on(conversion, handle) != AS_RECEIVER:
+        return None
+    argument: Argument = Argument.__new__(Argument)
+    argument.pointer, argument.share, argument.memory = handle, share, memory
+    argument.verdict, argument.address = AS_REPLACED, share.start
     return argument
 
 

@@ -78,6 +78,13 @@ static inline int is_index(PyObject *value) {
 
 #define set_item(tuple, index, item) PyTuple_SET_ITEM(tuple, index, Py_NewRef(item))
 
+/* For a list that no other thread is using. Returns the old item. */
+static inline PyObject *swap_item(PyObject *list, Py_ssize_t index, PyObject *item) {
+    PyObject *old = PyList_GET_ITEM(list, index);
+    PyList_SET_ITEM(list, index, Py_NewRef(item));
+    return old;
+}
+
 static inline PyObject *referent(PyObject *reference) {
 #if PY_VERSION_HEX >= 0x030D0000
     PyObject *found;

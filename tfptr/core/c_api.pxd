@@ -40,6 +40,7 @@ cdef extern from "c_api.h":
     object call_one(object function, object argument)
     tuple new_tuple "PyTuple_New"(Py_ssize_t)
     void set_item(tuple, Py_ssize_t, object)
+    object swap_item(list, Py_ssize_t, object)
     const i64 MAX_DIMENSIONS
     ctypedef struct Shape "array_shape":
         int rank, is_fortran, has_strides

@@ -105,6 +105,7 @@ store_bits: Any
 strchr: Any
 strcmp: Any
 swap_call_state: Any
+swap_item: Any
 take_buffer: Any
 thread_serial: Any
 track: Any

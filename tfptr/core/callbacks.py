@@ -158,7 +158,7 @@ def arguments_from_c(callback: Callback, arguments: tuple[Any, ...]) -> tuple[An
             value = pointer_from_c(conversion, address)
             if conversion.holds_pointers and isinstance(value, Pointer) and not is_token(address):
                 # Such memory is seldom more than a variable of C's, which no one will overwrite.
-                cython.cast(Memory, share_in(value).memory).links = callback.links
+                pin_of(value).links = callback.links
         elif conversion.is_record:
             value = record_from_c(conversion, value)
         set_item(shown, index, value)

@@ -28,7 +28,7 @@ from tfptr.core.handle import empty_error
 from tfptr.core.layout import Layout, number_bits
 from tfptr.core.memory import Memory, new_memory
 from tfptr.core.pointer import Pointer, from_buffer
-from tfptr.core.share import FIXED, Share, foreign_share, memory_in, new_share
+from tfptr.core.share import FIXED, UNPINNED, Share, foreign_share, memory_in, new_share
 from tfptr.core.state import (
     bounds_error,
     layout_of,
@@ -267,8 +267,11 @@ def pointer_from_c(conversion: Conversion, address: i64) -> Any:
         return conversion._function_at(address)
     if is_token(address):
         return user_object(address)
-    memory = borrowed_memory(None)
-    memory.is_vouched = 1 << 16 <= address < 1 << 57  # and not a small number or a marker
-    size: i64 = conversion.least_size if memory.is_vouched else 0
+    is_vouched: cython.bint = 1 << 16 <= address and not address >> 57  # or it is a mere marker
+    memory: Memory = UNPINNED
+    if FREE_THREADED or not is_vouched:
+        memory = borrowed_memory(None)
+        memory.is_vouched = is_vouched
+    size: i64 = conversion.least_size if is_vouched else 0
     share = foreign_share(memory, address, size)
     return pointer_to(conversion.classes[0], share, address, size != 0)

@@ -10,6 +10,7 @@ from tfptr.core.access import checked_link, view_at_position
 from tfptr.core.adoption import c_adopt, open_memory, pin_of
 from tfptr.core.allocation import announce, owning_share
 from tfptr.core.c_api import (
+    DONE,
     Class,
     Done,
     Dynamic,
@@ -161,15 +162,26 @@ def hold_alone(handle: Handle) -> Memory:
 
 @cython.cfunc
 def move_handle(handle: Handle, share: Share, memory: Memory, address: i64) -> Done:
-    """C has put another object, or none, in the place of the old one. Casts keep the old address,
-    which is then outside their share."""
+    """C may have put another object, or none, in the place of the old one. Casts keep the old
+    address, which is then outside their share."""
     guard: Guard = cython.cast(Guard, memory.guard)
+    if address == guard.address:
+        return DONE
     if address:
         guard.address = share.start = share.end = handle._address = address
     else:
         guard.destructor = None
         if revoke(share, "C has freed it"):
             handle._address = 0
+    end_loans(guard, type(handle).__name__)
+
+
+@cython.cfunc
+def end_loans(guard: Guard | None, name: Any) -> Done:
+    loans: Guard | None = None if guard is None else loans_of(guard)
+    if loans is not None and not loans.is_closed:
+        reason = "the handle that lent it has been invalidated"
+        end_family(loans, owner_in(loans), "invalidate", name, reason)
 
 
 @cython.final
@@ -282,10 +294,7 @@ class Handle(Pointer):
         memory, name = pin_of(self), type(self).__name__
         if memory.is_loan:
             raise ArgumentError(f"this {name} is borrowed; invalidate the handle that lent it")
-        loans: Guard | None = None if memory.guard is None else loans_of(memory.guard)
-        if loans is not None and not loans.is_closed:
-            reason = "the handle that lent it has been invalidated"
-            end_family(loans, owner_in(loans), "invalidate", name, reason)
+        end_loans(memory.guard, name)
 
     def by_reference(self) -> Reference:
         """The handle, for a `T **` through which C reads the object and may also replace or free

@@ -45,7 +45,8 @@ FOREIGN = cython.declare(cython.char, 1)
 MALLOC = cython.declare(cython.char, 2)
 
 # Stands for the Memory of a new block until something needs a pin, which many blocks never do. The
-# block's key is the share's `start`. Only the GIL makes an access with no pin safe.
+# block's key is the share's `start`. Only the GIL makes an access with no pin safe. In a share that
+# is no owner, it stands for C's memory at an address that C gave as a pointer.
 UNPINNED = cython.declare(Memory, new_memory(None, None))
 
 
@@ -86,7 +87,7 @@ class Share:
 
     def __dealloc__(self) -> None:
         leave_guard(self, self.memory)
-        if self.memory is UNPINNED:
+        if self.is_owner and self.memory is UNPINNED:
             call_one(c_drop, self.start)
         elif self.is_owner and self.memory is not None:
             self.link = None
@@ -173,12 +174,13 @@ def memory_of(share: Share) -> Memory | None:
 
 @cython.cfunc
 def first_pin(share: Share) -> Memory:
-    key: Dynamic = share.start
+    key: Dynamic = cython.cast(Dynamic, share.start) if share.is_owner else None
     was_running = pause_collector()
     try:
         memory = share.memory = new_memory(key, None)
     finally:
         resume_collector(was_running)
+    memory.is_borrowed = memory.is_vouched = not share.is_owner
     untrack(memory)  # until it holds something, it can be in no cycle
     return memory
 
@@ -269,7 +271,7 @@ def end_share(
     del link
     if share.attachments:
         atomic_add(cython.address(members_ended), 1)
-    if memory is UNPINNED:
+    if memory is UNPINNED and share.is_owner:
         call_one(c_drop, share.start)
     elif memory is not None and share.is_owner:
         if by_call:

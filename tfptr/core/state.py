@@ -9,6 +9,7 @@ import cython
 
 from tfptr.core.c_api import (
     FREE_THREADED,
+    HUGE,
     Class,
     Done,
     P,
@@ -136,7 +137,7 @@ def cast_from(pointer: Pointer, source: Pointer | None) -> Done:
 def move_address(pointer: Pointer, steps: i64) -> Done:
     if pointer._address:
         pointer._address = plus(pointer._address, times(steps, pointer._layout.size)) or -1
-    back: i64 = -max(steps, -0x7FFF_FFFF_FFFF_FFFF)
+    back: i64 = -max(steps, -HUGE)
     pointer._limit = max(0, plus(pointer._limit, back))
     pointer._capacity = max(0, plus(pointer._capacity, back))
 
@@ -147,7 +148,7 @@ def move_address(pointer: Pointer, steps: i64) -> Done:
 def as_field(value: Any, what: Any, check: Any) -> i64:
     """`check(value, what)`, which is needed only for an unusual number."""
     number: i64 = as_i64(value, what)
-    return number if 0 <= number < 1 << 62 else check(value, what)
+    return number if 0 <= number <= HUGE >> 1 else check(value, what)
 
 
 @cython.ccall

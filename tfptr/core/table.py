@@ -12,7 +12,15 @@ from typing import Any
 
 import cython
 
-from tfptr.core.c_api import DONE, Done, i64, load_bits, pause_collector, resume_collector
+from tfptr.core.c_api import (
+    DONE,
+    Done,
+    i64,
+    load_bits,
+    pause_collector,
+    resume_collector,
+    swap_item,
+)
 from tfptr.core.holders import hand_to_c, tables_left_to_c
 from tfptr.core.share import Share
 
@@ -87,8 +95,7 @@ def change_link(links: Links, field: i64, link: Share | None, dropped: list[Any]
         page = links.last_page = links.pages[links.last_key] = [None] * 16
         resume_collector(was_running)
         links.has_unaligned |= field & 7 != 0
-    old: Share = cython.cast(Share, page[slot])
-    page[slot] = link
+    old: Share = cython.cast(Share, swap_item(page, slot, link))
     if old is not None:
         dropped.append(old)
     if links.by_target is not None:

@@ -20,6 +20,7 @@ from tfptr.core.c_api import (
     pause_collector,
     resume_collector,
     store_bits,
+    swap_item,
     times,
 )
 from tfptr.core.holders import table_of
@@ -135,14 +136,14 @@ class Storage:
                     address = load_bits(field, 8)
                     store_bits(copy + 8 * index, 8, address)
                     if address:
-                        found[index] = link_for(links, field, address)
+                        swap_item(found, index, link_for(links, field, address))
         was_running = pause_collector()  # it would find no garbage among these
         try:
             for index in range(count):
                 address = load_bits(copy + 8 * index, 8)
                 if address:
                     share = share_from(cython.cast(Share, found[index]), elements, address)
-                    found[index] = pointer_to(cls, share, address)
+                    swap_item(found, index, pointer_to(cls, share, address))
         finally:
             resume_collector(was_running)
         return found
@@ -178,7 +179,7 @@ class Storage:
         address: i64 = 0
         at: cython.Py_ssize_t
         for at in range(len(links)):
-            links[at] = link_for_storing(links[at], cls, cython.address(address))
+            swap_item(links, at, link_for_storing(links[at], cls, cython.address(address)))
             store_bits(data + 8 * at, 8, address)
         splice(
             self,
@@ -345,11 +346,12 @@ def splice(
 
 
 @cython.cfunc
-def note_removed(storage: Storage, at: i64, gone: i64) -> cython.void:
+def note_removed(storage: Storage, at: i64, gone: i64) -> Done:
     links = table_of(storage.elements)
     field: i64 = storage.begin + at * storage.element_size
     end: i64 = field + gone * storage.element_size
-    while links.pages and field + 8 <= end:
+    end = end if links.pages else field
+    while field + 8 <= end:
         note_if_displaced(links, field)
         field += 1 if links.has_unaligned else 8
 

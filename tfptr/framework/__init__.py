@@ -11,6 +11,7 @@ from tfptr.framework.allocators import (
 from tfptr.framework.attrs import Attrs, attrs_value
 from tfptr.framework.buffer import AbstractTF_Buffer, TF_Buffer
 from tfptr.framework.devices import Device, DeviceVector
+from tfptr.framework.dims import MAX_RANK, Dims, compatible, describe
 from tfptr.framework.feeds import (
     EagerTensor,
     GraphNode,
@@ -19,7 +20,7 @@ from tfptr.framework.feeds import (
     TF_Operation,
     TF_Output,
 )
-from tfptr.framework.shapes import MAX_RANK, Dims, PartialTensorShape, as_dims, compatible, describe
+from tfptr.framework.shapes import PartialTensorShape, as_dims
 
 __all__ = [
     "MAX_RANK",

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from tfptr import core
 from tfptr.binding import Field, Struct
 from tfptr.errors import Error, NullPointerError
-from tfptr.framework.shapes import PartialTensorShape, as_dims, describe, shapes_part
+from tfptr.framework.dims import describe
+from tfptr.framework.shapes import PartialTensorShape, as_dims, shapes_part
 from tfptr.pointers import BytePointer, Pointer, reduce_by_value, stored_offsets
 from tfptr.runtime import LONG_MAX, address_of, as_list, as_long, encode_text, ffi, wrong_type
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
-    from tfptr.framework.shapes import Dims
+    from tfptr.framework.dims import Dims
 
 _LENGTH = core.Layout(code="N")
 _DEFAULTS = bytes(ffi.buffer(ffi.new("tfp_queue_attrs *", {"capacity_": -1})))
@@ -41,14 +42,8 @@ class _SpanAccess(core.Access):
         )
 
     def store(self, pointer: Any, offset: int, target: Pointer | None, length: int) -> None:
-        core.store(
-            pointer,
-            offset + self.data,
-            target if length else None,
-            Pointer,
-            offset + self.length,
-            length,
-        )
+        stored = target if length else None
+        core.store(pointer, offset + self.data, stored, Pointer, offset + self.length, length)
 
     def _write(self, pointer: Any, offset: int, value: Any) -> None:
         """Stores None, or pins position..limit of a pointer of the span's own class."""

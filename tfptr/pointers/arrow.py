@@ -26,17 +26,12 @@ def arrow_array(pointer: core.Pointer) -> tuple[Any, Any]:
 
         bits = numpy.packbits(pointer.numpy()[:length], bitorder="little")
         data = core.view(type(pointer)(bytearray(bits)), 0, len(bits))
-    schema, array = (
-        core.Resource(lib.tfp_py_arrow_schema_free),
-        core.Resource(lib.tfp_py_arrow_array_free),
-    )
-    if not (
-        schema.acquire(lib.tfp_py_arrow_schema, _FORMATS[layout.name])
-        and array.acquire(lib.tfp_py_arrow_array, data.address, length)
-    ):
+    structs = core.Resource(lib.tfp_py_arrow_free)
+    array = structs.acquire(lib.tfp_py_arrow_new, _FORMATS[layout.name], data.address, length)
+    if not array:
         raise OutOfMemoryError("the system is out of memory")
-    core.lend(data, lib.tfp_py_arrow_array_hold, array.address)
+    core.lend(data, lib.tfp_py_arrow_hold, array)
     return (
-        core.capsule_keeping(schema, schema.address, b"arrow_schema"),
-        core.capsule_keeping(array, array.address, b"arrow_array"),
+        core.capsule_keeping(structs, array + lib.TFP_PY_ARROW_SCHEMA_OFFSET, b"arrow_schema"),
+        core.capsule_keeping(structs, array, b"arrow_array"),
     )
