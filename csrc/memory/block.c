@@ -169,14 +169,15 @@ static void extension_release(tfp__job *job) {
     tfp__cell_give((tfp_block *)(void *)extension - 1);
 }
 
-/* Bounds the recursion of deallocators that release further blocks. */
+/* Bounds the recursion of deallocators that release further blocks. If one switches to another
+ * fiber, that may run the jobs that were below its own. */
 static void run_unnested(tfp__job *job) {
     job->next = postponed_jobs;
     postponed_jobs = job;
     if (deallocator_depth == MAX_DEALLOCATOR_DEPTH)
         return;
     deallocator_depth++;
-    for (tfp__job *outer = job->next; postponed_jobs != outer;) {
+    for (tfp__job *outer = job->next; postponed_jobs && postponed_jobs != outer;) {
         job = postponed_jobs;
         postponed_jobs = job->next;
         job->run(job);

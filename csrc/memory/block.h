@@ -41,8 +41,8 @@ static inline tfp__extension *tfp__extension_of(const tfp_block *block) {
 /* Pops a cached cell for a small block, or returns NULL if anything at all needs more thought. */
 static TFP__INLINE tfp_block *tfp__block_new_cached(size_t size, bool aligned) {
     enum { OVERHEAD = TFP__HEADER + (TFP__ASAN ? TFP__REDZONE : 0) };
-    tfp__thread *thread = tfp__current;
-    if (!TFP__LIKELY(size <= TFP__MAX_CELL - OVERHEAD && thread &&
+    tfp__thread *thread = tfp__attached.thread;
+    if (!TFP__LIKELY(size <= TFP__MAX_CELL - OVERHEAD && tfp__is_attached() &&
                      tfp__cache_enter(thread, UINT8_MAX)))
         return NULL;
     _Atomic tfp__bin *bin = &thread->bins[tfp__class_for(size + OVERHEAD, aligned)];
@@ -66,8 +66,8 @@ static TFP__INLINE tfp_block *tfp__block_new_cached(size_t size, bool aligned) {
 
 /* The reverse, for a counted, inline block that no other thread can reach. */
 static TFP__INLINE bool tfp__block_free_cached(tfp_block *block) {
-    tfp__thread *thread = tfp__current;
-    if (!TFP__LIKELY(thread && tfp__cache_enter(thread, TFP__CLAIMED)))
+    tfp__thread *thread = tfp__attached.thread;
+    if (!TFP__LIKELY(tfp__is_attached() && tfp__cache_enter(thread, TFP__CLAIMED)))
         return false;
     size_t index = block->size_class;
     int64_t tally = TFP__GET(thread->tally) - TFP__TALLY_BLOCK - block->size;

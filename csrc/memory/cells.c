@@ -231,9 +231,10 @@ void tfp__cache_empty(tfp__thread *thread) {
 }
 
 void tfp__cells_flush(void) {
-    if (tfp__current && tfp__cache_enter(tfp__current, TFP__CLAIMED)) {
-        tfp__cache_empty(tfp__current);
-        tfp__cache_leave(tfp__current);
+    tfp__thread *thread = tfp__thread_current();
+    if (thread && tfp__cache_enter(thread, TFP__CLAIMED)) {
+        tfp__cache_empty(thread);
+        tfp__cache_leave(thread);
     }
     batches_flush();
 }
@@ -282,7 +283,7 @@ bool tfp__cells_reclaim(bool only_idle) {
         bool is_idle = only_idle && cache_has_aged(thread);
         if (only_idle && !is_idle) {
             any_left = true;
-        } else if (thread != tfp__current && cache_is_in_use(thread)) {
+        } else if (thread != tfp__thread_current() && cache_is_in_use(thread)) {
             thread->detours |= TFP__CLAIMED;
             any_claimed = true;
         }

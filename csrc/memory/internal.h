@@ -216,7 +216,6 @@ typedef struct tfp__thread {
     /* The cache: written between tfp__cache_enter and tfp__cache_leave, or under a claim. */
     _Atomic tfp__bin bins[TFP__CLASSES], spare_batches[TFP__CLASSES];
     uint8_t last_taken[TFP__CLASSES];
-    struct tfp__thread **owner_slot;
     uintptr_t id;
     tfp__link link;
     char keeps_neighbours_off_our_cache_lines[64];
@@ -280,12 +279,31 @@ tfp__thread *tfp__registry_next(tfp__thread *thread);
 /* ---- lifecycle.c ---- */
 
 extern size_t tfp__page_bytes; /* set by tfp__start */
-extern TFP__THREAD_LOCAL tfp__thread *tfp__current;
+
+/* A shutdown frees every thread's record. It cannot clear the variables that point to them, since
+ * the system may have freed those of an exiting thread. It begins a new epoch instead. */
+typedef struct tfp__attachment {
+    tfp__thread *thread;
+    uint64_t epoch;
+} tfp__attachment;
+
+extern TFP__THREAD_LOCAL tfp__attachment tfp__attached;
+extern _Atomic uint64_t tfp__epoch; /* from 1 */
+
+static inline bool tfp__is_attached(void) {
+    return tfp__attached.epoch == TFP__GET(tfp__epoch);
+}
+
+/* This thread's record, or NULL if it has none yet. */
+static inline tfp__thread *tfp__thread_current(void) {
+    return tfp__is_attached() ? tfp__attached.thread : NULL;
+}
+
 /* NULL if the thread cannot have a cache; every caller then uses the shared structures. */
 tfp__thread *tfp__thread_attach(void);
 
 static inline tfp__thread *tfp__thread_get(void) {
-    return TFP__LIKELY(tfp__current) ? tfp__current : tfp__thread_attach();
+    return TFP__LIKELY(tfp__is_attached()) ? tfp__attached.thread : tfp__thread_attach();
 }
 
 /* Frees what could turn this refusal into a success. Runs deallocators. */

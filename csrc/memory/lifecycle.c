@@ -3,7 +3,8 @@
 
 size_t tfp__page_bytes;
 bool tfp__under_valgrind;
-TFP__THREAD_LOCAL tfp__thread *tfp__current;
+TFP__THREAD_LOCAL tfp__attachment tfp__attached;
+_Atomic uint64_t tfp__epoch = 1;
 static TFP__THREAD_LOCAL bool thread_is_exiting;
 
 static atomic_bool threads_can_attach;
@@ -22,16 +23,17 @@ static void thread_detach(tfp__thread *thread) {
     thread_forget(thread);
 }
 
+/* Goes by the id: if the system has reset the thread's variables, it may have attached twice. */
 static void on_thread_exit(void) {
     thread_is_exiting = true;
+    tfp__attached = (tfp__attachment){0};
     tfp__lock(&tfp__departures_mutex);
-    /* It is missing if a shutdown has taken it, or if the system has reset the variable. */
-    tfp__thread *own = tfp__current;
-    for (tfp__thread *thread = NULL; !own && (thread = tfp__registry_next(thread));)
-        own = thread->id == tfp__thread_id() ? thread : NULL;
-    tfp__current = NULL;
-    if (own)
-        thread_detach(own);
+    for (tfp__thread *kept = NULL, *thread; (thread = tfp__registry_next(kept));) {
+        if (thread->id == tfp__thread_id())
+            thread_detach(thread);
+        else
+            kept = thread;
+    }
     tfp__unlock(&tfp__departures_mutex);
 }
 
@@ -43,10 +45,10 @@ tfp__thread *tfp__thread_attach(void) {
     if (!thread)
         return NULL;
     thread->use = TFP__CACHE_USED;
-    thread->owner_slot = &tfp__current;
     thread->id = tfp__thread_id();
     tfp__registry_add(thread);
-    return tfp__current = thread;
+    tfp__attached = (tfp__attachment){thread, tfp__epoch};
+    return thread;
 }
 
 void tfp__object_lock_init(tfp__object_lock *lock, void (*in_child)(tfp__object_lock *lock)) {
@@ -101,7 +103,7 @@ static void after_fork_in_child(void) {
     each_runtime_mutex(tfp__unlock);
     /* The lost threads may have been halfway through a free list, so their cells stay unused. */
     for (tfp__thread *kept = NULL, *thread; (thread = tfp__registry_next(kept));) {
-        if (thread == tfp__current)
+        if (thread == tfp__thread_current())
             kept = thread;
         else
             thread_forget(thread);
@@ -146,10 +148,9 @@ tfp_status tfp_shutdown(void) {
     tfp__start();
     tfp__worker_pause();
     tfp__lock(&tfp__departures_mutex);
-    for (tfp__thread *thread; (thread = tfp__registry_next(NULL));) {
-        *thread->owner_slot = NULL;
+    tfp__epoch++;
+    for (tfp__thread *thread; (thread = tfp__registry_next(NULL));)
         thread_detach(thread);
-    }
     tfp__unlock(&tfp__departures_mutex);
     tfp_trim();
     tfp__worker_resume();

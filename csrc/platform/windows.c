@@ -129,27 +129,31 @@ bool tfp__run_detached(void *(*run)(void *), void *job) {
 
 static DWORD thread_exit_slot;
 static void (*_Atomic thread_exit_handler)(void);
-static BOOLEAN(WINAPI *process_is_ending)(void);
 
-/* When the process ends, its other threads have been killed, perhaps with a lock held. */
-static void WINAPI thread_exits(void *unused) {
-    (void)unused;
+static void NTAPI on_loader_event(void *module, DWORD event, void *reserved) {
+    (void)module, (void)reserved;
     void (*handler)(void) = thread_exit_handler;
-    if (handler && !process_is_ending())
+    if (event == DLL_THREAD_DETACH && handler && TlsGetValue(thread_exit_slot))
         handler();
 }
 
+/* The loader calls what is in these sections, in the order of their names, so this comes before the
+ * C library frees the thread's variables. FlsAlloc's callback would mark the end of a fiber, on
+ * whichever thread deletes it. */
+__attribute__((section(".CRT$XLB"), used)) static const PIMAGE_TLS_CALLBACK loader_callback =
+    on_loader_event;
+
 bool tfp__thread_exit_install(void (*on_exit)(void)) {
-    FARPROC found = GetProcAddress(GetModuleHandleW(L"ntdll"), "RtlDllShutdownInProgress");
-    process_is_ending = (BOOLEAN(WINAPI *)(void))(void (*)(void))found;
     /* A DLL cannot wait for its threads while it is being unloaded, so this one never is. */
     tfp__library_keep(&thread_exit_slot);
+    if ((thread_exit_slot = TlsAlloc()) == TLS_OUT_OF_INDEXES)
+        return false;
     thread_exit_handler = on_exit;
-    return found && (thread_exit_slot = FlsAlloc(thread_exits)) != FLS_OUT_OF_INDEXES;
+    return true;
 }
 
 bool tfp__thread_exit_arm(void) {
-    return FlsSetValue(thread_exit_slot, &thread_exit_slot);
+    return TlsSetValue(thread_exit_slot, &thread_exit_slot);
 }
 
 void tfp__thread_exit_remove(void) {
@@ -160,7 +164,10 @@ void tfp__on_fork(void (*before)(void), void (*in_parent)(void), void (*in_child
     (void)before, (void)in_parent, (void)in_child;
 }
 
+/* Once the process is ending, its other threads have been killed, perhaps with a lock held. */
 bool tfp__threads_outlive_destructors(void) {
+    FARPROC found = GetProcAddress(GetModuleHandleW(L"ntdll"), "RtlDllShutdownInProgress");
+    BOOLEAN(WINAPI * process_is_ending)(void) = (BOOLEAN(WINAPI *)(void))(void (*)(void))found;
     return process_is_ending && !process_is_ending();
 }
 

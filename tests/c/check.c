@@ -72,18 +72,18 @@ static bool refuse_when_none_are_left(void) {
 /* With its cache claimed, the thread asks a heap for each cell. */
 void starve_begin(long allowed) {
     tfp_drain();
-    tfp__thread_get();
+    tfp__thread *thread = tfp__thread_get();
     before_attempt = stats_now();
     requests_left = allowed;
     tfp__heaps_refuse = refuse_when_none_are_left;
-    if (tfp__current)
-        tfp__current->detours |= TFP__CLAIMED;
+    if (thread)
+        thread->detours |= TFP__CLAIMED;
 }
 
 bool starve_end(tfp_status status, const char *file, int line) {
     tfp__heaps_refuse = (bool (*)(void))NULL;
-    if (tfp__current)
-        tfp__current->detours &= (uint8_t)~TFP__CLAIMED;
+    if (tfp__is_attached())
+        tfp__attached.thread->detours &= (uint8_t)~TFP__CLAIMED;
     if (!status)
         return true;
     tfp_stats after = stats_now();

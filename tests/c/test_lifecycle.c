@@ -36,6 +36,19 @@ TEST(a_thread_may_allocate_after_its_cache_is_gone) {
     CHECK_EQ(hook_bytes, 0);
 }
 
+static void *lose_the_variables_twice(void *unused) {
+    for (int i = 0; i < 2; i++) {
+        use_a_little(unused);
+        tfp__attached = (tfp__attachment){0};
+    }
+    return unused;
+}
+
+TEST(caches_come_back_after_thread_local_variables_are_reset) {
+    thread_join(thread_start(lose_the_variables_twice, NULL));
+    CHECK(!tfp__registry_next(NULL));
+}
+
 /* ---- Shutdown ---- */
 
 TEST(shutdown_refuses_while_busy_and_keeps_the_settings) {
@@ -83,9 +96,76 @@ TEST(shutdown_takes_the_caches_of_idle_and_exiting_threads) {
     pthread_barrier_destroy(&barrier);
 }
 
-#ifndef _WIN32
+#ifdef _WIN32
+#include <windows.h>
+
+/* ---- Fibers ---- */
+
+static void *fiber, *_Atomic fibers_caller;
+
+static void WINAPI use_a_little_each_turn(void *unused) {
+    for (;;) {
+        use_a_little(unused);
+        SwitchToFiber(fibers_caller);
+    }
+}
+
+static void *give_the_fiber_a_turn(void *unused) {
+    CHECK(fibers_caller = ConvertThreadToFiber(NULL));
+    SwitchToFiber(fiber);
+    CHECK(ConvertFiberToThread());
+    return unused;
+}
+
+TEST(a_cache_ends_with_its_thread_and_not_with_a_fiber) {
+    CHECK(fiber = CreateFiber(0, use_a_little_each_turn, NULL));
+    for (int i = 0; i < 3; i++) {
+        thread_join(thread_start(give_the_fiber_a_turn, NULL));
+        CHECK(!tfp__registry_next(NULL));
+    }
+    give_the_fiber_a_turn(NULL);
+    tfp__thread *own = tfp__thread_current();
+    DeleteFiber(fiber);
+    CHECK(own && tfp__thread_current() == own);
+}
+#else
+#include <limits.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+static pthread_key_t late_key;
+
+/* In the last round of destructors, it is too late for the runtime's own to run. */
+static void use_in_the_last_round(void *round) {
+    if ((uintptr_t)round < PTHREAD_DESTRUCTOR_ITERATIONS)
+        pthread_setspecific(late_key, (void *)((uintptr_t)round + 1));
+    else
+        use_a_little(NULL);
+}
+
+static void *begin_the_rounds(void *unused) {
+    use_in_the_last_round(NULL);
+    return unused;
+}
+
+/* So it is on macOS for any thread that is exiting. On Linux the variables lie beside the stack. */
+TEST(shutdown_takes_the_cache_of_a_thread_whose_variables_are_gone) {
+    if (under_checker())
+        return; /* they have ended the thread by the last round */
+    void *stack = tfp__pages_map(MIB);
+    pthread_attr_t attributes;
+    pthread_t thread;
+    CHECK(!pthread_key_create(&late_key, use_in_the_last_round));
+    CHECK(!pthread_attr_init(&attributes) && !pthread_attr_setstack(&attributes, stack, MIB));
+    CHECK(!pthread_create(&thread, &attributes, begin_the_rounds, NULL));
+    thread_join(thread);
+    CHECK(tfp__registry_next(NULL) && !mprotect(stack, MIB, PROT_NONE));
+    CHECK_OK(tfp_shutdown());
+    tfp__pages_unmap(stack, MIB);
+    pthread_attr_destroy(&attributes);
+    pthread_key_delete(late_key);
+}
 
 /* ---- Fork ---- */
 
@@ -162,6 +242,30 @@ TEST(a_fork_finishes_the_backlog_once_and_both_sides_go_on) {
     tfp_block_release(block_adopted(1, TFP_BACKGROUND, count_slowly, &calls));
     check_in_child(find_the_backlog_done);
     find_the_backlog_done();
+}
+
+static void *use_a_little_and_wait(void *unused) {
+    use_a_little(unused);
+    pthread_barrier_wait(&barrier);
+    pthread_barrier_wait(&barrier);
+    return unused;
+}
+
+static void find_the_caches_empty(void) {
+    CHECK(!stats_now().thread_cached_bytes && !stats_now().cached_bytes);
+    CHECK(hook_bytes <= (long)sizeof(tfp__thread));
+}
+
+TEST(a_fork_empties_the_caches_of_other_threads_for_both_sides) {
+    pthread_barrier_init(&barrier, NULL, 2);
+    pthread_t thread = thread_start(use_a_little_and_wait, NULL);
+    pthread_barrier_wait(&barrier);
+    CHECK(stats_now().thread_cached_bytes);
+    check_in_child(find_the_caches_empty);
+    find_the_caches_empty();
+    pthread_barrier_wait(&barrier);
+    thread_join(thread);
+    pthread_barrier_destroy(&barrier);
 }
 
 static pid_t child_of_job;
