@@ -107,8 +107,7 @@ size_t tfp__cache_allowance(size_t more) {
  * a system call each, and cost a fault a page to use again. */
 void tfp__cache_make_room(size_t length) {
     size_t allowance = tfp__cache_allowance(length);
-    size_t least =
-        TFP__MAX(WORTH_EVICTING, 3 * tfp__page_bytes); /* so that it holds a whole page */
+    size_t least = TFP__MAX(WORTH_EVICTING, 3 * tfp__page_bytes); /* sure to hold a whole page */
     TFP__EACH_HEAP(index) {
         while (tfp__heaps_cached() > allowance) {
             tfp__lock(&tfp__heaps[index].mutex);

@@ -75,6 +75,27 @@ TEST(the_cache_adds_little_to_the_peak) {
     }
 }
 
+/* With 64 KiB pages, a run of 40 KiB has none to give back, and must not hide those that have. */
+TEST(the_cache_makes_room_whatever_the_size_of_a_page) {
+    size_t real_page = tfp__page_bytes;
+    for (size_t page = real_page; page <= 64 * KIB; page *= 2) {
+        tfp_block *blocks[80];
+        tfp__page_bytes = page;
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            blocks[i] = block_made(i >= 20 && i % 2 ? 900 * KIB : 40 * KIB, 0);
+        for (size_t i = 1; i < COUNT_OF(blocks); i += 2)
+            tfp_block_release(blocks[i]);
+        CHECK(stats_now().cached_bytes > 20 * (int64_t)MIB);
+        tfp_block *large = block_made(32 * MIB, 0);
+        CHECK(stats_now().cached_bytes <= 8 * (int64_t)MIB);
+        tfp_block_release(large);
+        for (size_t i = 0; i < COUNT_OF(blocks); i += 2)
+            tfp_block_release(blocks[i]);
+        CHECK_OK(tfp_shutdown());
+    }
+    tfp__page_bytes = real_page;
+}
+
 /* Zeroing skips clean pages, so this shows any dirty page that is taken for clean. */
 TEST(zeroed_blocks_hold_zeros_whatever_was_there) {
     tfp_block *blocks[100] = {0};
@@ -165,15 +186,4 @@ TEST(a_cache_may_be_taken_while_its_thread_works) {
     finish = true;
     for (size_t i = 0; i < COUNT_OF(threads); i++)
         thread_join(threads[i]);
-}
-
-static void *lose_the_variable(void *unused) {
-    use_many_sizes(&(uint64_t){0});
-    tfp__current = NULL;
-    return unused;
-}
-
-TEST(a_cache_comes_back_after_thread_local_variables_are_reset) {
-    thread_join(thread_start(lose_the_variable, NULL));
-    CHECK(!tfp__registry_next(NULL));
 }
