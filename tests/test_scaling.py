@@ -2,7 +2,8 @@
 
 import gc
 import pickle
-from time import process_time
+import sys
+from time import perf_counter, process_time
 
 import cffi
 import numpy as np
@@ -13,6 +14,8 @@ from tests.interrupting import namespace, quiet_collector
 
 # Linear work gives 10, and quadratic 100. The rest is room for caches and for a busy machine.
 MAX_RATIO = 35
+# Windows counts processor time in steps of 16 ms.
+clock = perf_counter if sys.platform == "win32" else process_time
 
 ffi = cffi.FFI()
 ffi.cdef("struct node { struct node *next; };")
@@ -160,9 +163,9 @@ WORK = {
 def seconds(setup, work, size):
     names, code = namespace({**NAMES, "n": size}), compile(work, "<work>", "exec")
     exec(setup, names)
-    start = process_time()
+    start = clock()
     exec(code, names)
-    elapsed = process_time() - start
+    elapsed = clock() - start
     names.clear()
     return elapsed
 

@@ -15,9 +15,7 @@ POSIX_ONLY = re.compile(
 )
 # By the start of the id, where a helper hides it.
 HIDDEN = {
-    "tests/batching/test_batcher.py::test_what_is_cancelled_or_expired": "a fine monotonic clock",
     "tests/binding/test_library.py::test_a_name_that_is_not_utf_8": "file names of any bytes",
-    "tests/test_scaling.py::test_nothing_is_superlinear": "a fine clock of processor time",
     "tests/batching/test_producers.py::test_closing_a_producer_leaves": "fork",
     "tests/process/test_tools.py::test_a_debugger_that_shows_every_local_changes_nothing[bi": (
         "qsort_r"

@@ -11,7 +11,7 @@ import threading
 from asyncio import get_running_loop
 from collections import deque
 from heapq import heapify, heappop, heappush
-from time import monotonic
+from time import perf_counter  # on Windows, `monotonic` can move in steps of 16 ms
 from typing import TYPE_CHECKING, Any
 
 import cython
@@ -67,7 +67,7 @@ def wake(lock: Any) -> cython.void:
 
 @cython.cfunc
 def sleep_until(lock: Any, time: cython.double) -> cython.void:
-    lock.acquire(True, -1 if time == NEVER else min(max(time - monotonic(), 0), 3600))
+    lock.acquire(True, -1 if time == NEVER else min(max(time - perf_counter(), 0), 3600))
 
 
 @cython.final
@@ -121,7 +121,7 @@ class Scheduler:
         self.check_process()
         request: Request = Request.__new__(Request)
         read_inputs(request, given, server.collator, server.model)
-        request.arrival = monotonic()
+        request.arrival = perf_counter()
         request.deadline = NEVER if seconds is None else request.arrival + seconds
         return request
 
@@ -272,7 +272,7 @@ class Scheduler:
         """Waits for one; None once it is closed and has no more."""
         while True:
             taken: list[Request] = []
-            now: cython.double = monotonic()
+            now: cython.double = perf_counter()
             with cython.critical_section(self):
                 self.is_busy = False
                 self.admit()
@@ -354,7 +354,7 @@ class Scheduler:
         late: list[Request] = []
         dropped: list[Request] = []
         request: Request
-        now: cython.double = monotonic()
+        now: cython.double = perf_counter()
         with cython.critical_section(self):
             while self.deadlines and cython.cast(Request, self.deadlines[0]).deadline <= now:
                 late.append(request := heappop(self.deadlines))
