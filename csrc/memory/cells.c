@@ -3,7 +3,7 @@
 #include "internal.h"
 
 enum {
-    BATCH_BYTES = 16 << 10,
+    BATCH_BYTES = 64 << 10,
     MAX_BATCH = 48,
     SHARED_BATCHES = 8,
     WORTH_WATCHING = 1 << 20, /* with less in the heaps, the threads' caches are left alone */
@@ -200,6 +200,16 @@ static tfp__bin bin_make_room(tfp__thread *thread, size_t index) {
     return surplus;
 }
 
+/* Blocks are often released in the order of their making. Each release must read a header, and the
+ * processor does not foresee that when several sizes take turns. */
+static void prefetch_if_in_order(tfp_block *cell, tfp__bin bin) {
+    size_t size = classes[cell->size_class].cell_size;
+    if ((uintptr_t)cell - (uintptr_t)tfp__bin_first(bin) != size)
+        return;
+    for (size_t i = 1; i <= classes[cell->size_class].batch; i++)
+        __builtin_prefetch((void *)((uintptr_t)cell + i * size), 1);
+}
+
 void tfp__cell_give(tfp_block *cell) {
     size_t index = cell->size_class;
     tfp__forbid(cell + 1, classes[index].cell_size - TFP__HEADER);
@@ -210,6 +220,8 @@ void tfp__cell_give(tfp_block *cell) {
         return;
     }
     bool has_room = tfp__bin_room(TFP__GET(thread->bins[index]));
+    if (!has_room)
+        prefetch_if_in_order(cell, TFP__GET(thread->bins[index]));
     tfp__bin surplus = has_room ? 0 : bin_make_room(thread, index);
     TFP__SET(thread->bins[index], tfp__bin_pushed(TFP__GET(thread->bins[index]), cell));
     tfp__cache_leave(thread);

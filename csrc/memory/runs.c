@@ -124,7 +124,7 @@ tfp_block *tfp__runs_cut(tfp__runs *runs, tfp__run_tail *tail, size_t length, bo
                          size_t *count, tfp__range *dirty) {
     size_t has = tfp__run_length(tail);
     tfp_block *next = tfp__run_after(tail), *run = (void *)((char *)next - has);
-    uint8_t heap = (uint8_t)(run->heap & ~TFP__RUN_FREE);
+    uint8_t heap = (uint8_t)(next->heap & ~TFP__RUN_FENCE);
     size_t gap = alignment_gap((uintptr_t)run, aligned);
     run_history history = run_unlist(runs, tail, has);
     if (*count * length > has - gap)
