@@ -11,6 +11,7 @@ from tests.c.toolchain import CC, CSRC, attempt, run
 
 SECTION = "C runtime"
 WORKLOADS = Path(__file__).parent / "c" / "workloads.c"
+SOURCES = {"tfptr": CSRC / "tfptr.c", "empty": WORKLOADS.with_name("empty.c")}
 COMPILE = [*CC.split(), "-O2", "-pthread", "-D_GNU_SOURCE"]
 ROUNDS = 9
 HEADERS = {"mimalloc": "mimalloc.h", "jemalloc": "jemalloc/jemalloc.h"}
@@ -44,24 +45,27 @@ def workload(tmp_path_factory):
 
     @cache
     def program(contender):
-        if contender == "tfptr":
-            library = folder / "libtfptr.so"
+        if contender in SOURCES:
+            library = folder / f"lib{contender}.so"
             shared = ["-shared", "-fPIC", "-fno-semantic-interposition"]
-            run(*COMPILE, *shared, CSRC / "tfptr.c", "-ldl", "-o", library)
+            run(*COMPILE, *shared, SOURCES[contender], "-ldl", "-o", library)
             arguments = [f"-I{CSRC}", library]
         else:
             arguments = installed(contender)
         run(*COMPILE, f"-DWITH_{contender}", WORKLOADS, *arguments, "-o", folder / contender)
         return folder / contender
 
-    return lambda contender, name: [*map(float, run(program(contender.lower()), name).split())]
+    def figures(contender, name):
+        return [*map(float, run(program(contender.split()[0].lower()), name).split())]
+
+    return figures
 
 
 @rows(
     (
         SECTION,
         "allocate and release a block",
-        ["tfptr", "glibc", "talloc", "mimalloc", "jemalloc"],
+        ["tfptr", "glibc", "talloc", "mimalloc", "jemalloc", "empty functions"],
         {"glibc": 3, "talloc": 4, "mimalloc": 1 / 1.5},
         "churn",
     ),

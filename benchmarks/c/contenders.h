@@ -25,6 +25,11 @@ static inline pool *pool_new(void) {
 #define object_bytes(object) (object)
 #define object_release free
 
+#elif defined(WITH_empty)
+void *object_new(size_t size);
+void object_release(void *object);
+#define object_bytes(object) (object)
+
 #elif defined(WITH_mimalloc)
 #include <mimalloc.h>
 
