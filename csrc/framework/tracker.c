@@ -34,16 +34,6 @@ static tfp_tracker *as_tracker(tfp_allocator *allocator) {
     return TFP__CONTAINER(allocator, tfp_tracker, allocator);
 }
 
-tfp_allocation tfp_allocator_describe(tfp_allocator *allocator, const void *data) {
-    const tfp_allocator_ops *ops = allocator->ops;
-    if (!allocator->tracks_sizes || !data)
-        return (tfp_allocation){0};
-    size_t requested = ops->requested_size ? ops->requested_size(allocator, data) : 0;
-    return (tfp_allocation){requested,
-                            ops->allocated_size ? ops->allocated_size(allocator, data) : requested,
-                            ops->allocation_id ? ops->allocation_id(allocator, data) : 0};
-}
-
 static size_t allocated_size_in(tfp_allocator *allocator, const void *data) {
     return allocator->ops->allocated_size ? allocator->ops->allocated_size(allocator, data)
                                           : tfp_allocator_describe(allocator, data).allocated_size;
@@ -276,7 +266,7 @@ size_t tfp_tracker_read_records(tfp_tracker *tracker, tfp_alloc_record *out, siz
     tfp__lock(&tracker->lock.mutex);
     size_t count = tracker->record_count;
     if (count && capacity)
-        memcpy(out, tracker->records, (count < capacity ? count : capacity) * sizeof *out);
+        memcpy(out, tracker->records, TFP__MIN(count, capacity) * sizeof *out);
     tfp__unlock(&tracker->lock.mutex);
     return count;
 }

@@ -61,7 +61,7 @@ tfp_status tfp_vector_splice(tfp_vector *vector, size_t element_size, size_t ind
 }
 
 tfp_status tfp_vector_resize(tfp_vector *vector, size_t element_size, size_t size) {
-    size_t old = tfp_vector_size(vector, element_size), kept = size < old ? size : old;
+    size_t old = tfp_vector_size(vector, element_size), kept = TFP__MIN(size, old);
     return tfp_vector_splice(vector, element_size, kept, old - kept, NULL, size - kept);
 }
 

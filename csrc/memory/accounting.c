@@ -99,13 +99,13 @@ static bool fits_physical_limit(int64_t request) {
     int64_t now = tfp__now(), growth = held_now().bytes - physical_sample.held;
     if (physical_sample.passed &&
         now - physical_sample.taken_at < PHYSICAL_SAMPLE_LIFE_MS * (TFP__SECOND / 1000) &&
-        physical_sample.resident + (growth > 0 ? growth : 0) + request <= limit)
+        physical_sample.resident + TFP__MAX(growth, 0) + request <= limit)
         return true;
     int64_t leaving, jobs;
     tfp__unlock(&tfp__registry_mutex);
     tfp__worker_pending(&leaving, &jobs);
     int64_t resident = (int64_t)tfp_physical_bytes();
-    resident -= leaving < resident ? leaving : resident;
+    resident -= TFP__MIN(leaving, resident);
     tfp__lock(&tfp__registry_mutex);
     physical_sample.resident = resident;
     physical_sample.held = held_now().bytes;
@@ -260,7 +260,7 @@ static void set_limit(atomic_size_t *limit, size_t bytes) {
     tfp__start();
     tfp__lock(&tfp__registry_mutex);
     raise_peak_of_all(held_now().bytes);
-    *limit = bytes < INT64_MAX ? bytes : INT64_MAX;
+    *limit = TFP__MIN(bytes, INT64_MAX);
     physical_sample.passed = false;
     update_near_limit(0);
     tfp__limited = max_bytes || max_physical_bytes;

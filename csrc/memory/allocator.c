@@ -87,6 +87,16 @@ void tfp_allocator_release(tfp_allocator *allocator) {
         allocator->ops->release(allocator);
 }
 
+tfp_allocation tfp_allocator_describe(tfp_allocator *allocator, const void *data) {
+    const tfp_allocator_ops *ops = allocator->ops;
+    if (!allocator->tracks_sizes || !data)
+        return (tfp_allocation){0};
+    size_t requested = ops->requested_size ? ops->requested_size(allocator, data) : 0;
+    return (tfp_allocation){requested,
+                            ops->allocated_size ? ops->allocated_size(allocator, data) : requested,
+                            ops->allocation_id ? ops->allocation_id(allocator, data) : 0};
+}
+
 static void return_to_allocator(void *data, size_t size, void *allocator) {
     (void)size;
     tfp_allocator_deallocate(allocator, data);

@@ -4,9 +4,7 @@
 enum { FIRST_ARENA_CHUNK = 4 << 10, MAX_ARENA_CHUNK = 1 << 20 };
 
 static size_t arena_chunk_size(size_t wanted) {
-    return wanted < FIRST_ARENA_CHUNK ? FIRST_ARENA_CHUNK
-           : wanted > MAX_ARENA_CHUNK ? MAX_ARENA_CHUNK
-                                      : tfp__round_up(wanted, FIRST_ARENA_CHUNK);
+    return tfp__round_up(TFP__MIN(wanted, MAX_ARENA_CHUNK), FIRST_ARENA_CHUNK);
 }
 
 tfp_status tfp_arena_new(tfp_allocator *allocator, unsigned flags, tfp_arena **out) {

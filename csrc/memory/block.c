@@ -99,7 +99,7 @@ TFP__COLD tfp_status tfp_block_new_with(size_t size, size_t alignment, unsigned 
     size_t least = flags & TFP_ALIGNED ? 64 : 16;
     tfp__extension plan = {
         .size = size, .deallocator = finalizer, .context = context, .flags = flags};
-    return block_make(&plan, alignment > least ? alignment : least, out);
+    return block_make(&plan, TFP__MAX(alignment, least), out);
 }
 
 static TFP__COLD tfp_status block_new_flagged(size_t size, unsigned flags, tfp_block **out) {

@@ -290,7 +290,7 @@ static bool cache_has_aged(tfp__thread *thread) {
 
 bool tfp__cells_reclaim(bool only_idle) {
     bool any_claimed = false, any_left = false;
-    tfp__lock(&tfp__departures_mutex);
+    tfp__lock(&tfp__thread_exit_mutex);
     for (tfp__thread *thread = NULL; (thread = tfp__registry_next(thread));) {
         bool is_idle = only_idle && cache_has_aged(thread);
         if (only_idle && !is_idle) {
@@ -311,7 +311,7 @@ bool tfp__cells_reclaim(bool only_idle) {
             any_left |= is_safe;
         thread->detours &= (uint8_t)~TFP__CLAIMED;
     }
-    tfp__unlock(&tfp__departures_mutex);
+    tfp__unlock(&tfp__thread_exit_mutex);
     tfp__cells_flush();
     return any_left;
 }

@@ -167,7 +167,7 @@ enum {
     TFP__HEADER = sizeof(tfp_block),
     TFP__LINEAR_CELL = 512, /* classes step by 16 up to here, then by quarters of a doubling */
     TFP__MAX_CELL = 32768,
-    TFP__CLASSES = 57
+    TFP__CLASSES = 57 /* the first is unused */
 };
 
 extern uint8_t tfp__class_by_units[TFP__MAX_CELL / 16 + 1];
@@ -273,7 +273,7 @@ void tfp__account(int64_t bytes, int count, int64_t pinned_bytes, int pinned_cou
 void tfp__registry_add(tfp__thread *thread);
 void tfp__registry_remove(tfp__thread *thread);
 /* The registered thread after `thread`, the first for NULL, and NULL at the end. Hold
- * tfp__departures_mutex, so that none leaves meanwhile. */
+ * tfp__thread_exit_mutex, so that none leaves meanwhile. */
 tfp__thread *tfp__registry_next(tfp__thread *thread);
 
 /* ---- lifecycle.c ---- */
@@ -324,7 +324,7 @@ typedef struct tfp__object_lock {
 void tfp__object_lock_init(tfp__object_lock *lock, void (*in_child)(tfp__object_lock *lock));
 void tfp__object_lock_destroy(tfp__object_lock *lock);
 
-extern tfp__mutex tfp__departures_mutex, tfp__registry_mutex, tfp__worker_mutex;
+extern tfp__mutex tfp__thread_exit_mutex, tfp__registry_mutex, tfp__worker_mutex;
 void tfp__heaps_each_mutex(void (*apply)(tfp__mutex *mutex));
 void tfp__cells_each_mutex(void (*apply)(tfp__mutex *mutex));
 void tfp__worker_in_child(void);

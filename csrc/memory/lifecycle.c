@@ -8,8 +8,8 @@ _Atomic uint64_t tfp__epoch = 1;
 static TFP__THREAD_LOCAL bool thread_is_exiting;
 
 static atomic_bool threads_can_attach;
-/* The outermost lock. A thread's exit is outside its author's control, so may meet a shutdown. */
-tfp__mutex tfp__departures_mutex = TFP__MUTEX_INIT;
+/* The outermost lock. It keeps a thread's record from going while another thread is using it. */
+tfp__mutex tfp__thread_exit_mutex = TFP__MUTEX_INIT;
 static tfp__mutex object_locks_mutex = TFP__MUTEX_INIT;
 static tfp__link object_locks;
 
@@ -27,14 +27,14 @@ static void thread_detach(tfp__thread *thread) {
 static void on_thread_exit(void) {
     thread_is_exiting = true;
     tfp__attached = (tfp__attachment){0};
-    tfp__lock(&tfp__departures_mutex);
+    tfp__lock(&tfp__thread_exit_mutex);
     for (tfp__thread *kept = NULL, *thread; (thread = tfp__registry_next(kept));) {
         if (thread->id == tfp__thread_id())
             thread_detach(thread);
         else
             kept = thread;
     }
-    tfp__unlock(&tfp__departures_mutex);
+    tfp__unlock(&tfp__thread_exit_mutex);
 }
 
 tfp__thread *tfp__thread_attach(void) {
@@ -84,7 +84,7 @@ static void before_fork(void) {
     /* With the thread gone, nothing would empty the caches in either process. */
     tfp__cells_reclaim(false);
     tfp__heaps_trim();
-    tfp__lock(&tfp__departures_mutex);
+    tfp__lock(&tfp__thread_exit_mutex);
     tfp__lock(&object_locks_mutex);
     each_object_mutex(tfp__lock);
     each_runtime_mutex(tfp__lock);
@@ -94,7 +94,7 @@ static void after_fork_in_parent(void) {
     each_runtime_mutex(tfp__unlock);
     each_object_mutex(tfp__unlock);
     tfp__unlock(&object_locks_mutex);
-    tfp__unlock(&tfp__departures_mutex);
+    tfp__unlock(&tfp__thread_exit_mutex);
     tfp__worker_resume();
 }
 
@@ -115,7 +115,7 @@ static void after_fork_in_child(void) {
     }
     each_object_mutex(tfp__unlock);
     tfp__unlock(&object_locks_mutex);
-    tfp__unlock(&tfp__departures_mutex);
+    tfp__unlock(&tfp__thread_exit_mutex);
 }
 
 static void start_once(void) {
@@ -147,11 +147,11 @@ void tfp__reclaim(tfp_status refusal) {
 tfp_status tfp_shutdown(void) {
     tfp__start();
     tfp__worker_pause();
-    tfp__lock(&tfp__departures_mutex);
+    tfp__lock(&tfp__thread_exit_mutex);
     tfp__epoch++;
     for (tfp__thread *thread; (thread = tfp__registry_next(NULL));)
         thread_detach(thread);
-    tfp__unlock(&tfp__departures_mutex);
+    tfp__unlock(&tfp__thread_exit_mutex);
     tfp_trim();
     tfp__worker_resume();
     return tfp__system_bytes() ? TFP_BUSY : TFP_OK;

@@ -6,11 +6,11 @@
 /* A job that keeps its thread until it is opened. */
 typedef struct {
     atomic_bool entered, open, left;
-} gate;
+} latch;
 
-static void wait_at_gate(void *data, size_t size, void *context) {
+static void wait_for_latch(void *data, size_t size, void *context) {
     (void)data, (void)size;
-    gate *self = context;
+    latch *self = context;
     self->entered = true;
     CHECK_SOON(self->open);
     self->left = true;
@@ -20,12 +20,12 @@ static void release_in_background(size_t size, tfp_deallocator deallocator, void
     tfp_block_release(block_adopted(size, TFP_BACKGROUND, deallocator, context));
 }
 
-static void occupy_worker(gate *self) {
-    release_in_background(0, wait_at_gate, self);
+static void occupy_worker(latch *self) {
+    release_in_background(0, wait_for_latch, self);
     CHECK_SOON(self->entered);
 }
 
-static void free_worker(gate *self) {
+static void free_worker(latch *self) {
     self->open = true;
     tfp_drain();
     CHECK(self->left);
@@ -97,7 +97,7 @@ TEST(it_blocks_signals_and_its_starter_does_not) {
 #endif
 
 TEST(the_backlog_is_bounded_in_jobs) {
-    gate busy = {0};
+    latch busy = {0};
     atomic_int calls = 0;
     occupy_worker(&busy);
     for (int i = 0; i < 1500; i++)
@@ -110,7 +110,7 @@ TEST(the_backlog_is_bounded_in_jobs) {
 }
 
 TEST(the_backlog_is_bounded_in_bytes) {
-    gate busy = {0};
+    latch busy = {0};
     atomic_int calls = 0;
     occupy_worker(&busy);
     tfp_set_cache_bytes(0);
@@ -128,7 +128,7 @@ static void release_context(void *data, size_t size, void *block) {
 }
 
 TEST(a_refusal_runs_the_backlog_and_waits_for_no_deallocator) {
-    gate busy = {0};
+    latch busy = {0};
     tfp_block *block;
     occupy_worker(&busy);
     tfp_set_max_bytes(1000);
@@ -146,14 +146,14 @@ static void *help_the_worker(void *unused) {
 
 static void *open_later(void *self) {
     sleep_ms(50);
-    ((gate *)self)->open = true;
+    ((latch *)self)->open = true;
     return NULL;
 }
 
 TEST(draining_waits_for_a_job_that_another_thread_took_over) {
-    gate busy = {0}, taken_over = {0};
+    latch busy = {0}, taken_over = {0};
     occupy_worker(&busy);
-    release_in_background(0, wait_at_gate, &taken_over);
+    release_in_background(0, wait_for_latch, &taken_over);
     pthread_t helper = thread_start(help_the_worker, NULL);
     CHECK_SOON(taken_over.entered);
     pthread_t opener = thread_start(open_later, &taken_over);
@@ -165,7 +165,7 @@ TEST(draining_waits_for_a_job_that_another_thread_took_over) {
 
 /* A system with room for one large block, which takes its time to come back. */
 static atomic_bool large_is_out;
-static gate returning;
+static latch returning;
 
 static void *allocate_one_large(void *context, size_t size, bool zeroed) {
     (void)context, (void)zeroed;
@@ -174,7 +174,7 @@ static void *allocate_one_large(void *context, size_t size, bool zeroed) {
 
 static void release_slowly(void *context, void *memory, size_t size) {
     if (size > MIB) {
-        wait_at_gate(context, size, &returning);
+        wait_for_latch(context, size, &returning);
         large_is_out = false;
     }
     free(memory);
@@ -202,7 +202,7 @@ static void call_everything(void *data, size_t size, void *calls) {
 
 TEST(a_job_may_call_anything) {
     static atomic_int calls;
-    gate busy = {0};
+    latch busy = {0};
     occupy_worker(&busy);
     release_in_background(1, call_everything, &calls);
     release_in_background(1, call_everything, &calls);
@@ -223,7 +223,7 @@ static void *drain_though_cancelled(void *drained) {
 TEST(no_call_is_a_cancellation_point) {
     if (under_tsan)
         return; /* its own wrappers are */
-    gate busy = {0};
+    latch busy = {0};
     bool drained = false;
     occupy_worker(&busy);
     pthread_t opener = thread_start(open_later, &busy);
