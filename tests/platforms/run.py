@@ -8,6 +8,8 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import time
+import traceback
 import zipfile
 
 from tests.c.toolchain import CC, CSRC, HERE, ROOT, WARNINGS, Build, run
@@ -157,13 +159,26 @@ TESTS += [posix_python, arm_python, windows_python]
 STEPS = {step.__name__.replace("_", "-"): step for step in [*TESTS, manylinux_wheel]}
 
 
+def outcome_of(name, arguments):
+    """A failure does not stop the later steps, since the whole run is long."""
+    print(name, flush=True)
+    start, outcome = time.monotonic(), "passed"
+    try:
+        STEPS[name](arguments)
+    except (AssertionError, subprocess.TimeoutExpired):
+        traceback.print_exc()
+        outcome = "FAILED"
+    print(f"{name}: {outcome} in {time.monotonic() - start:.0f} s", flush=True)
+    return outcome
+
+
 def main(words):
     split = words.index("--") if "--" in words else len(words)
     if unknown := set(words[:split]) - set(STEPS):
         sys.exit(f"there is no step {min(unknown)!r}; choose from {', '.join(STEPS)}")
-    for name in words[:split] or list(STEPS)[: len(TESTS)]:
-        print(name, flush=True)
-        STEPS[name](words[split + 1 :])
+    names, arguments = words[:split] or list(STEPS)[: len(TESTS)], words[split + 1 :]
+    if failed := [name for name in names if outcome_of(name, arguments) != "passed"]:
+        sys.exit(f"these steps failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
