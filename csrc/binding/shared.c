@@ -13,7 +13,7 @@ enum {
     FEW_SENT = 16,            /* or once this many have been lent, which a receiver may keep */
     MOST_LINGERING = 8,
     MILLISECOND = TFP__SECOND / 1000,
-    LINGER = 100 * MILLISECOND,
+    LINGER_TIME = 100 * MILLISECOND,
 };
 
 static struct {
@@ -81,7 +81,7 @@ static bool segment_trim(tfp__segment *segment) {
         tfp__pool_recount(segment);
         return true;
     }
-    if (segment->lingers && tfp__now() < segment->dropped_at + LINGER &&
+    if (segment->lingers && tfp__now() < segment->dropped_at + LINGER_TIME &&
         (tfp__is_pool(segment) || tfp__page_at(segment, 0)->regions))
         return true;
     segment_set_lingering(segment, false);
@@ -208,7 +208,7 @@ static int loan_add(tfp__segment *segment, size_t offset, size_t size) {
  * taken within a moment, so the looks start soon and then grow rarer. */
 static int64_t segment_due(const tfp__segment *segment, int64_t now) {
     if (segment->lingers)
-        return segment->dropped_at + LINGER;
+        return segment->dropped_at + LINGER_TIME;
     if (!segment->loan_count && !tfp__list_empty(&segment->regions))
         return TFP__FOREVER;
     int64_t pause = (now - segment->dropped_at) / 4 + MILLISECOND;
