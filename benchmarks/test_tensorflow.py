@@ -178,6 +178,40 @@ def test_eager_op_on_tensors(measure, contender):
     measure.statement("execute('AddV2', a, a)" if contender == "tfptr" else "add(x=a, y=a)", names)
 
 
+def python_values():
+    random = np.random.default_rng(0)
+    lengths = random.integers(1, 40, 10_000)
+    return {
+        "a row of 128 integers": random.integers(0, 50_000, (1, 128)).tolist(),
+        "100,000 floats in lists": random.standard_normal((250, 400)).tolist(),
+        "10,000 strings": ["".join(random.choice([*"abcdé "], length)) for length in lengths],
+    }
+
+
+@rows(
+    *(
+        (SECTION, f"a tensor from {work}", ["tfptr", "tf.constant"], None, value)
+        for work, value in python_values().items()
+    )
+)
+def test_python_values(measure, contender, case):
+    make = tfptr.TensorHandle.from_array if contender == "tfptr" else tf.constant
+    assert np.array_equal(make(case).numpy(), tf.constant(case).numpy())
+    measure.statement("make(value)", {"make": make, "value": case})
+
+
+@row(SECTION, "a tiny model with a timeout", ["tfptr", SESSION], None)
+def test_timeout(measure, contender, models):
+    _, names = caller(contender, models / "tiny", -1)
+    names["x"] = np.ones((1, 4), np.float32)
+    if contender == "tfptr":
+        code, names["run"] = "run(x, timeout=5)", names["model"].signatures["serving_default"].run
+    else:
+        code = "run(fetch, {feed: x}, options)"
+        names["options"] = tf.compat.v1.RunOptions(timeout_in_ms=5000)
+    measure.statement(code, names)
+
+
 FIRST_RESULT = {
     "tfptr": "import tfptr.tf; y = tfptr.tf.load_saved_model(path)(x=x)['y']",
     SIGNATURES: "import tensorflow as tf; loaded = tf.saved_model.load(path); "
