@@ -31,7 +31,9 @@ plugins:
             heading_level: 3
             members_order: source
             merge_init_into_class: true
+            show_attribute_values: false
             show_bases: false
+            show_overloads: false
             show_root_heading: true
             show_root_full_path: false
             show_source: false

@@ -13,7 +13,7 @@ from typing import Any
 import griffe
 from mkdocs.structure.files import File
 
-from tfptr import FloatPointer
+from tfptr import Error, FloatPointer
 
 ROOT = Path(__file__).resolve().parent.parent
 OUTER_PAGES = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
@@ -79,6 +79,8 @@ def describe(subject: Any, value: Any, public: list[type]) -> None:
         known = "".join(f"{each.__doc__}".replace(each.__name__, value.__name__) for each in models)
         paragraphs = (inspect.getdoc(value) or "").split("\n\n")
         own = [each for each in paragraphs if " ".join(each.split()) not in " ".join(known.split())]
+        if is_class and issubclass(value, Exception):
+            own += other_classes(value, public)
         subject.docstring = griffe.Docstring("\n\n".join(map(as_markdown, own)), parent=subject)
     if is_class and not issubclass(value, (Exception, tuple, int)):
         for name in dict.fromkeys(name for base in value.__mro__ for name in vars(base)):
@@ -90,9 +92,20 @@ def describe(subject: Any, value: Any, public: list[type]) -> None:
             if written is None or written.is_alias or (written.is_attribute and callable(member)):
                 subject.set_member(name, written := inspected(name, member))
             describe(written, member, public)
-    for function in subject, subject.members.get("__init__"):
+    for function in subject, subject.all_members.get("__init__") if is_class else None:
         for parameter in function.parameters if function and function.is_function else ():
-            parameter.default = "..." if f"{parameter.default}" == "MISSING" else parameter.default
+            if f"{parameter.default}" in ("MISSING", "Ellipsis"):
+                parameter.default = "..."
+
+
+def other_classes(error: type, public: list[type]) -> list[str]:
+    """A sentence on what else catches an exception, if more than the root does."""
+    names = [
+        f"`{each.__module__}.{each.__name__}`".replace("builtins.", "")
+        for each in error.__mro__[1:]
+        if each not in Error.__mro__ and (each in public or each.__module__ == "builtins")
+    ]
+    return [f"It can also be caught as {' or '.join(names)}."] if names else []
 
 
 def inspected(name: str, member: Any) -> Any:

@@ -34,8 +34,9 @@ class ArgumentTypeError(Error, TypeError):
     """An argument has a type that no overload takes."""
 
 
+# Libraries differ on which built-in a wrong dtype is, so this is both.
 class MismatchError(ArgumentTypeError, ArgumentError):
-    """An array has the wrong dtype. Libraries differ on which built-in that is, so it is both."""
+    """An array has the wrong dtype or byte order."""
 
 
 class RangeError(ArgumentError, OverflowError):

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import islice
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from tfptr.tf import composites
@@ -114,7 +113,7 @@ class Signature(Uncopyable, Caller):
 
     def run(
         self,
-        inputs: Any = MappingProxyType({}),
+        inputs: Any = {},  # noqa: B006  it is only read
         *,
         timeout: float | None = None,
         options: Any = None,

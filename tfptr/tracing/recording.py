@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tfptr.tracing.report import Leak
 
 TRACEMALLOC_DOMAIN: int = lib.TFP_PY_TRACEMALLOC_DOMAIN
+"""The domain under which `tracemalloc` lists tfptr's memory, for a `tracemalloc.DomainFilter`."""
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAX_SAMPLES = 200_000
