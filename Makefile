@@ -8,7 +8,7 @@ C_WARNINGS := -std=c11 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
 OTHER_PYTHONS := 3.10 3.13 3.14t
 COMPILED := $(wildcard csrc/*.[ch] csrc/*/*.[ch] tfptr/core/*.h tfptr/core/*.py tfptr/core/*.pxd) \
     tfptr/framework/buffer_data.py tfptr/framework/dims.py \
-    $(addprefix tfptr/batching/,c_types.pxd reading.py transfer.py results.py sending.py) \
+    $(addprefix tfptr/batching/,c_types.pxd reading.py transfer.py results.py sending.py sequences.py) \
     $(addprefix tfptr/batching/,requests.py scheduling.py) \
     $(addprefix tfptr/tf/,c_types.h c_types.pxd lists.py tensors.py calls.py)
 SOURCE_FOLDERS := csrc tfptr tests examples benchmarks

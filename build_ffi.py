@@ -37,7 +37,7 @@ COMPILED = {
     "tfptr.framework.dims": ["tfptr/framework/dims.py"],
     "tfptr.batching.transfer": [
         f"tfptr/batching/{name}"
-        for name in "c_types.pxd reading.py transfer.py results.py sending.py".split()
+        for name in "c_types.pxd reading.py transfer.py results.py sending.py sequences.py".split()
     ],
     "tfptr.batching.scheduling": ["tfptr/batching/requests.py", "tfptr/batching/scheduling.py"],
     "tfptr.tf.calls": [

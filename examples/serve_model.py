@@ -41,7 +41,7 @@ tf.saved_model.save(module, sys.argv[1], module.score)
 def as_json(value: Any) -> Any:
     if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
-    if isinstance(value, list):
+    if isinstance(value, (list, tuple)):  # a ragged row can be a tuple of its parts
         return list(map(as_json, value))
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tfptr
-from tests.batching.test_batcher import Recorder
+from tests.batching.support import Recorder
 from tfptr import Batcher
 
 
@@ -166,3 +166,66 @@ def test_what_was_accepted_is_answered_before_the_program_exits(run_python):
     batcher.submit(x=1).add_done_callback(lambda future: print(future.result()))
     """
     assert run_python(script).strip() == "2"
+
+
+def test_closing():
+    async def main():
+        async with Batcher(Recorder(), max_wait=None) as batcher:
+            task = asyncio.create_task(batcher.acall(x=1))
+            await asyncio.sleep(0)
+        with pytest.raises(tfptr.CancelledError, match="Batcher is closed"):
+            await batcher.acall(x=2)
+        with pytest.raises(tfptr.CancelledError, match="Batcher is closed"):
+            batcher(x=2)
+        batcher.close()
+        return await task
+
+    assert asyncio.run(main()) == 2
+
+
+def test_a_dropped_batcher_answers_and_ends_its_thread():
+    gc.disable()
+    try:
+        before = set(threading.enumerate())
+        batcher = Batcher(Recorder(), max_wait=None)
+        (thread,) = set(threading.enumerate()) - before
+        future = batcher.submit(x=1)
+        del batcher
+        assert future.result(30) == 2
+        thread.join(30)
+        assert not thread.is_alive()
+    finally:
+        gc.enable()
+
+
+def test_a_forked_child_is_told(run_python):
+    run_python("""
+        import os, warnings, tfptr
+        warnings.simplefilter("ignore", DeprecationWarning)
+        batcher = tfptr.Batcher(lambda x: x)
+        if not (child := os.fork()):
+            told = 0
+            for call in batcher, batcher.submit, lambda x: batcher.swap(abs):
+                try:
+                    call(x=1)
+                except tfptr.Error as error:
+                    told += "fork" in str(error)
+            batcher.close()
+            os._exit(told != 3)
+        assert os.waitpid(child, 0)[1] == 0 and batcher(x=1) == 1
+    """)
+
+
+def test_close_waits_for_the_answers_after_an_interrupted_close(run_python):
+    run_python("""
+        import signal, time, tfptr
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        batcher = tfptr.Batcher(lambda x: time.sleep(0.3) or x)
+        future = batcher.submit(x=1)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            batcher.close()
+        except KeyboardInterrupt:
+            batcher.close()
+        assert future.done()
+    """)

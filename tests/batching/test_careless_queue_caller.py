@@ -10,6 +10,7 @@ import pytest
 
 import tfptr
 from tfptr import BytePointer, Device, PaddingFIFOQueue, PartialTensorShape, TrackingAllocator
+from tfptr.batching import to_array
 
 Attrs = PaddingFIFOQueue.Attrs
 
@@ -109,8 +110,18 @@ class Variable:
         [[0, 1, 2], [*MASKED[1]]],
         [[*MASKED.data[0]], [*MASKED[1]]],
         Variable(),
+        [Variable()],
     ],
-    ids=["whole", "rows", "after an array", "a deque", "an item", "after scalars", "__array__"],
+    ids=[
+        "whole",
+        "rows",
+        "after an array",
+        "a deque",
+        "an item",
+        "after scalars",
+        "__array__",
+        "nested",
+    ],
 )
 def test_a_masked_array_is_refused_rather_than_unmasked(masked):
     queue, rows = (PaddingFIFOQueue([np.int32], shapes=[it]) for it in ([None, 3], [None]))
@@ -123,3 +134,12 @@ def test_a_masked_array_is_refused_rather_than_unmasked(masked):
         with pytest.raises(tfptr.BatchError, match="masked array"):
             batcher(x=1)
     assert queue.size() == rows.size() == 0
+
+
+@pytest.mark.parametrize(
+    "value",
+    [[1, 2], [[0.5], [1.5]], [1, 0.5], [True, 1], [2**63], [2**70], [[], []], (np.int8(1), 2), 3],
+)
+def test_a_list_has_the_type_that_numpy_infers(value):
+    array, expected = to_array(value, "it"), np.array(value)
+    assert (array.dtype, array.tolist()) == (expected.dtype, expected.tolist())

@@ -16,6 +16,7 @@ import pytest
 
 import tfptr
 from tests.batching import producing
+from tests.batching.support import scalars
 from tests.process.sharing import FORK, METHODS, descriptors, shared_bytes, soon
 from tests.support import Ledger
 from tfptr import PaddingFIFOQueue as Queue
@@ -24,10 +25,6 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning"),
     pytest.mark.usefixtures("leaves_nothing_shared"),
 ]
-
-
-def scalars(capacity=-1):
-    return Queue([int], shapes=[[]], capacity=capacity)
 
 
 def start(context, target, *arguments):

@@ -10,11 +10,7 @@ import time
 import pytest
 
 import tfptr
-from tfptr import PaddingFIFOQueue as Queue
-
-
-def scalars(capacity=-1):
-    return Queue([int], shapes=[[]], capacity=capacity)
+from tests.batching.support import scalars
 
 
 def test_every_call_has_an_awaitable_form():

@@ -11,18 +11,9 @@ import numpy as np
 import pytest
 
 import tfptr
+from tests.batching.support import scalars
+from tests.process.sharing import soon
 from tfptr import PaddingFIFOQueue as Queue
-
-
-def scalars(capacity=-1):
-    return Queue([int], Queue.Shapes([[]]).Capacity(capacity))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 @pytest.fixture
@@ -44,7 +35,7 @@ def test_a_waiting_consumer_keeps_its_place(pool):
     queue = scalars()
     queue.enqueue(0)
     first = pool.submit(queue.dequeue_many, 3, 30)
-    wait_until(lambda: queue.size() == 0)
+    soon(lambda: queue.size() == 0)
     queue.enqueue(1)
     with pytest.raises(TimeoutError):
         queue.dequeue(timeout=0.12)
@@ -81,7 +72,7 @@ def test_max_wait_runs_from_the_first_element(pool):
 def test_close_and_a_waiting_enqueue(pool, cancel):
     queue = scalars(1)
     pending = pool.submit(queue.enqueue_many, [1, 2, 3], 30)
-    wait_until(queue.size)
+    soon(queue.size)
     queue.close(cancel)
     assert queue.dequeue_up_to(5).tolist() == ([1] if cancel else [1, 2, 3])
     assert isinstance(pending.exception(), tfptr.CancelledError if cancel else type(None))

@@ -11,7 +11,7 @@ from weakref import ref
 from tfptr.batching.arguments import as_positive, as_timeout
 from tfptr.batching.errors import CancelledError
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error
-from tfptr.runtime import MISSING, wrong_type
+from tfptr.runtime import MISSING
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine, Iterable
@@ -82,8 +82,9 @@ class Batcher:
             as_timeout(max_wait, "max_wait"),
             as_positive(capacity, "capacity"),
             when_full == "refuse",
+            as_timeout(timeout),
         )
-        self._timeout, self._swapping = as_timeout(timeout), Lock()
+        self._read, self._swapping = partial(scheduler.read, self._server), Lock()
         self._thread = Thread(
             target=serve,
             args=(scheduler, ref(self, scheduler.close)),
@@ -101,7 +102,7 @@ class Batcher:
         """The answer to one request. Its inputs go by keyword, or in a dict, with no batch
         dimension. After `timeout` seconds it raises DeadlineExceededError."""
         self._check_thread("wait for an answer")
-        request, reply = self._request(inputs, named, timeout), self._new_reply()
+        request, reply = self._read(inputs, named, timeout), self._new_reply()
         try:
             self._scheduler.enter(self._server, request, reply, False)
             return reply.wait()
@@ -113,7 +114,7 @@ class Batcher:
         self, inputs: Mapping[str, Any] | None = None, /, *, timeout: Any = MISSING, **named: Any
     ) -> Future[Any]:
         """Returns once the request is accepted. Cancel the future to withdraw it."""
-        request = self._request(inputs, named, timeout)
+        request = self._read(inputs, named, timeout)
         future = self._new_answer(partial(self._scheduler.withdraw, request))
         try:
             self._scheduler.enter(self._server, request, future, True)
@@ -127,7 +128,7 @@ class Batcher:
     ) -> Coroutine[Any, Any, Any]:
         """A call, for asyncio. The inputs are copied now. Cancelling it withdraws the request."""
         try:
-            return self._await(self._request(inputs, named, timeout))
+            return self._await(self._read(inputs, named, timeout))
         except Exception as error:
             return _fail(error)  # when awaited, so that it fails alone in a `gather`
 
@@ -137,14 +138,6 @@ class Batcher:
         except BaseException:
             self._scheduler.withdraw(request)
             raise
-
-    def _request(self, inputs: Any, named: Any, timeout: Any) -> Request:
-        if inputs is not None:
-            if not isinstance(inputs, Mapping) or {*map(type, inputs)} - {str}:
-                raise wrong_type("a request's inputs", "keywords, or a dict by name", inputs)
-            named = {**inputs, **named}
-        seconds = self._timeout if timeout is MISSING else as_timeout(timeout)
-        return self._scheduler.read(self._server, named, seconds)
 
     def _check_thread(self, action: str) -> None:
         self._scheduler.check_process()

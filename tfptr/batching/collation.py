@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 from bisect import bisect_left
 from collections.abc import Mapping
 from itertools import pairwise
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -209,15 +209,16 @@ class Collator:
 
     def split(self, result: Any, rows: list[Inputs], batch: Inputs) -> list[Any]:
         """An answer for each of `rows`, which are the first of the batch."""
-        if inspect.iscoroutine(result):
+        if type(result) is CoroutineType:
             result.close()
             raise BatchError(NOT_ASYNC)
-        outputs = result if isinstance(result, Mapping) else {None: result}
+        is_named = type(result) is not ndarray and isinstance(result, Mapping)
+        outputs = result if is_named else {None: result}
         if missing := self.trim.keys() - outputs.keys():
             wanted = "one array" if None in missing else f"a dict with {sorted(missing)}"
             raise BatchError(f"trim needs the function to return {wanted}")
         columns = {name: self._rows_of(name, it, rows, batch) for name, it in outputs.items()}
-        if outputs is not result:
+        if not is_named:
             return columns[None]
         return [{name: it[index] for name, it in columns.items()} for index in range(len(rows))]
 

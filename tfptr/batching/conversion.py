@@ -12,7 +12,7 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from tfptr.batching.transfer import holds_masked
+from tfptr.batching.transfer import unmasked_array
 from tfptr.errors import MismatchError, RangeError
 from tfptr.runtime import is_integer
 
@@ -37,15 +37,10 @@ def _kind_of(dtype: Any) -> str:
 
 def to_array(value: object, what: str, dtype: Any = None, copy: bool = False) -> Array:
     """As NumPy reads it, which would drop a mask and show the values that it hides."""
-    import numpy as np
-
-    if not holds_masked(value):
-        array = np.array(value, dtype, subok=True) if copy else np.asanyarray(value, dtype)
-        if type(array) is np.ndarray:
-            return array
-        if not holds_masked(array):  # which an object's `__array__` may have given
-            return np.asarray(array)
-    raise MismatchError(f"{what} is a masked array, or holds one; fill it first")
+    array: Array | None = unmasked_array(value, dtype, copy)
+    if array is None:
+        raise MismatchError(f"{what} is a masked array, or holds one; fill it first")
+    return array
 
 
 def cast_numbers(array: Array, dtype: Any, value: object, what: str) -> Array:

@@ -73,9 +73,8 @@ class Producer(ProducerBase):
             raise ArgumentError("this producer is already open")
         dtypes, shapes, names, longest = self._description = description
         self._closed_in = 0
-        self._blocks: dict[
-            int, _Blocks
-        ] = {}  # by process, since a child is in none of its parent's
+        # By process, since a child is in none of its parent's.
+        self._blocks: dict[int, _Blocks] = {}
         self._tasks: dict[AbstractEventLoop, deque[Future[None]]] = {}
         pad_to = [longest] if longest else None
         self._open(PaddingFIFOQueue(dtypes, shapes=shapes, names=names, pad_to=pad_to), inlet)

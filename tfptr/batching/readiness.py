@@ -53,7 +53,8 @@ def _watch(loop: AbstractEventLoop, descriptor: int, callback: ref[partial[objec
 
     def answer() -> None:
         try:
-            (callback() or bool)()
+            if (alive := callback()) is not None:
+                alive()
         finally:
             idle.release()
 

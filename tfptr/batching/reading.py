@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from importlib import import_module
-from sys import modules
 from typing import TYPE_CHECKING, Any
 
 import cython
@@ -33,9 +31,6 @@ if TYPE_CHECKING:
     )
 
 ndarray = cython.declare(Dynamic, None)  # NumPy is imported with the first queue
-
-DEEPEST = cython.declare(cython.int, 64)  # NumPy refuses lists that are nested further
-FLAT = cython.declare(tuple, (int, float, complex, str, bytes, bytearray, range, memoryview))
 
 
 @cython.final
@@ -175,36 +170,3 @@ def read(reader: Reader, given: Any, tensor: Tensors, previous: Value | None) ->
     if not read_buffer(reader.convert(given, value.kept), value, tensor):
         raise ArgumentError("the array changed while it was being enqueued")
     return value
-
-
-def holds_masked(value: Any) -> bool:
-    """Whether it is a masked array, or a sequence with one at any depth."""
-    masked: Any = getattr(modules.get("numpy.ma"), "MaskedArray", None)  # it is slow to import
-    return masked is not None and search(value, masked, 0) > 0
-
-
-@cython.cfunc
-@cython.exceptval(-2, check=False)
-def search(value: Any, wanted: Any, depth: cython.int) -> cython.int:
-    """1 if it finds an instance, and -1 if it gives up, as on a list that holds itself."""
-    if type(value) is not list and type(value) is not tuple:
-        if isinstance(value, FLAT):
-            return 0
-        if issubclass(type(value), wanted):
-            return 1
-        if (as_array := getattr(type(value), "__array__", None)) is not None:
-            return depth > 0 and isinstance(as_array(value), wanted)  # the caller sees to depth 0
-        if not isinstance(value, Sequence):
-            return 0
-    if depth > DEEPEST:
-        return -1
-    plain: Dynamic = None  # the type of the last item, if none of that type needs a look
-    found: cython.int
-    for item in value:
-        if type(item) is plain:
-            continue
-        if found := search(item, wanted, depth + 1):
-            return found
-        if isinstance(item, FLAT) or hasattr(item, "__array__"):
-            plain = type(item)
-    return 0

@@ -7,10 +7,9 @@ from collections import deque
 from typing import Any
 
 import cython
-from numpy import array as as_array
 from numpy import ndarray
 
-from tfptr.batching.transfer import holds_masked
+from tfptr.batching.transfer import unmasked_array
 from tfptr.core.c_api import Dynamic
 
 MAX_KNOWN = cython.declare(cython.Py_ssize_t, 4096)
@@ -150,7 +149,9 @@ def read_inputs(request: Request, given: dict[str, Any], collator: Any, model: A
             request.inputs, request.key = collator.read(given, model)
             return
         arrays[name] = value
-        form += name, value.dtype, value.shape
+        form.append(name)
+        form.append(value.dtype)
+        form.append(value.shape)
     known: dict[Any, Any] = model.known
     request.key = known.get(exact := tuple(form))
     if request.key is not None:
@@ -171,13 +172,13 @@ def read_inputs(request: Request, given: dict[str, Any], collator: Any, model: A
 @cython.cfunc
 def inferred_array(value: Any) -> Any:
     """None for whatever the collator has more to say about."""
-    if type(value) not in (list, tuple, int, float, bool) or holds_masked(value):
+    if type(value) not in (list, tuple, int, float, bool):
         return None
     try:
-        array = as_array(value)
+        array = unmasked_array(value)
     except (ValueError, TypeError):
         return None
-    return array if array.size else None
+    return array if array is not None and array.size else None
 
 
 @cython.final

@@ -10,16 +10,18 @@ import _thread
 import threading
 from asyncio import get_running_loop
 from collections import deque
+from collections.abc import Mapping
 from heapq import heapify, heappop, heappush
 from time import perf_counter  # on Windows, `monotonic` can move in steps of 16 ms
 from typing import TYPE_CHECKING, Any
 
 import cython
 
+from tfptr.batching.arguments import as_timeout
 from tfptr.batching.errors import CancelledError, DeadlineExceededError, QueueFullError
 from tfptr.core.c_api import Dynamic, i64
 from tfptr.errors import Error
-from tfptr.runtime import register_at_fork
+from tfptr.runtime import MISSING, register_at_fork, wrong_type
 
 if TYPE_CHECKING:
     from tfptr.batching.requests import Chain, Groups, Outbox, link, read_inputs, unlink
@@ -79,6 +81,7 @@ class Scheduler:
     max_wait: cython.double
     capacity: i64
     refuses: cython.bint
+    timeout: Any  # of a request that gives none
     forks: i64
 
     accepted: Groups
@@ -102,7 +105,10 @@ class Scheduler:
     refused: i64
     waits = cython.declare(Dynamic, visibility="readonly")
 
-    def __init__(self, max_size: int, max_wait: Any, capacity: int, refuses: bool) -> None:
+    def __init__(
+        self, max_size: int, max_wait: Any, capacity: int, refuses: bool, timeout: Any
+    ) -> None:
+        self.timeout = timeout
         self.max_size, self.max_wait = max_size, NEVER if max_wait is None else max_wait
         self.capacity, self.refuses, self.forks = capacity, refuses, forks
         self.accepted, self.blocked = Groups(max_size), Chain()
@@ -116,8 +122,13 @@ class Scheduler:
         if self.forks != forks:
             raise Error("a Batcher's thread does not survive a fork; make it in this process")
 
-    def read(self, server: Any, given: dict[str, Any], seconds: Any) -> Request:
-        """A request, with a copy of its inputs."""
+    def read(self, server: Any, inputs: Any, given: dict[str, Any], timeout: Any) -> Request:
+        """A request, with a copy of its inputs: those in `inputs`, and those given by keyword."""
+        if inputs is not None:
+            if not isinstance(inputs, Mapping) or {*map(type, inputs)} - {str}:
+                raise wrong_type("a request's inputs", "keywords, or a dict by name", inputs)
+            given = {**inputs, **given}
+        seconds = self.timeout if timeout is MISSING else as_timeout(timeout)
         self.check_process()
         request: Request = Request.__new__(Request)
         read_inputs(request, given, server.collator, server.model)

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from tfptr.batching.c_types import Offer, OfferPointer, Tensors, offer_size
     from tfptr.batching.reading import Reader as Reader
     from tfptr.batching.reading import Value, read
-    from tfptr.batching.reading import holds_masked as holds_masked
     from tfptr.batching.results import read_columns, shape_at
     from tfptr.batching.sending import ProducerBase as ProducerBase
     from tfptr.batching.sending import Sending as Sending
     from tfptr.batching.sending import inlets_given_to as inlets_given_to
     from tfptr.batching.sending import watch_forked_child as watch_forked_child
+    from tfptr.batching.sequences import unmasked_array as unmasked_array
 
 BUSY = cython.declare(cython.int, lib.TFP_BUSY)
 CLOSED = cython.declare(cython.int, lib.TFP_CLOSED)
