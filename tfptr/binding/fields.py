@@ -101,6 +101,7 @@ class ArrayAccess(Access):
     def __init__(self, element: Access, ctype: Any, kind: Callable[[], type[Pointer]]) -> None:
         self.element, self.kind = element, kind
         self.size, self.count = ffi.sizeof(ctype.item), ctype.length or None
+        self.numbers = number_layout_for(ctype.item)
         self.is_text = ctype.item.cname in CHARACTERS
 
     def _read(self, pointer: Any, offset: int) -> Any:
@@ -110,24 +111,27 @@ class ArrayAccess(Access):
     def _write(self, pointer: Any, offset: int, value: Any) -> None:
         """As in a C initialiser, the elements that are left over become zero."""
         member = self._read(pointer, offset)
-        room, is_text = core.room(member), isinstance(value, (str, os.PathLike))
+        room, is_text = core.room(member), isinstance(value, str) or hasattr(value, "__fspath__")
         if is_text and layout_of(member).encoding:
             data = core.encode_units(member, os.fsdecode(value)) + bytes(layout_of(member).size)
         elif isinstance(value, (bytes, bytearray)) and layout_of(member).size == 1:
             data = bytes(value)
+        elif self.numbers is not None:
+            data = self.numbers.pack(as_list(value, "the values"))
         else:
             data, values = None, as_list(value, "the values")
         size = self.size * len(values) if data is None else len(data)
         if size > room:
             note = " with its terminator" if is_text else ""
             raise BoundsError(f"the array has {room} bytes, but this needs {size}{note}")
-        staged = core.scratch(Pointer, size if self.count is None else room)
+        written = size if self.count is None else room
         if data is not None:
-            core.write(staged, 0, data)
-        else:
-            for index, each in enumerate(values):
-                self.element.write(staged, index * self.size, each)
-        core.copy(member, 0, staged, staged.capacity())
+            core.write(member, 0, data.ljust(written, b"\0"))
+            return
+        staged = core.scratch(Pointer, written)
+        for index, each in enumerate(values):
+            self.element.write(staged, index * self.size, each)
+        core.copy(member, 0, staged, written)
 
     def accessor(self, offset: int) -> Callable[..., Any]:
         def access(pointer: Any, index: Any, value: Any) -> Any:

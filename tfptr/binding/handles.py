@@ -96,7 +96,7 @@ class Handle(core.Handle, Opaque, layout=BASE_LAYOUT):
 
     def _address_in(self, source: Any, size: int) -> int:
         if isinstance(source, Pointer):
-            core.view(source, 0, 0 if isinstance(source, Handle) else size)
+            core.view(source, 0, size)
             return core.position_address(source)
         address, known_size = c_extent(source)
         if known_size is not None and size > known_size:

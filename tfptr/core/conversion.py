@@ -17,15 +17,18 @@ from tfptr.core.c_api import (
     Dynamic,
     PyBytes_AS_STRING,
     PyObject_CheckBuffer,
+    PyType_IsSubtype,
     PyUnicode_AsEncodedString,
     call_one,
     i64,
     nearest_i64,
     strnlen,
+    u64,
 )
 from tfptr.core.callbacks import code_of
 from tfptr.core.handle import empty_error
-from tfptr.core.layout import Layout, number_bits
+from tfptr.core.holders import CData
+from tfptr.core.layout import Layout, number_bits, read_number
 from tfptr.core.memory import Memory, new_memory
 from tfptr.core.pointer import Pointer, from_buffer
 from tfptr.core.share import FIXED, UNPINNED, Share, foreign_share, memory_in, new_share
@@ -230,12 +233,19 @@ def target_to_store(conversion: Conversion, value: Any) -> Pointer | None:
 
 
 @cython.cfunc
+def is_c_value(value: Any) -> cython.bint:
+    return value is None or isinstance(value, Pointer) or PyType_IsSubtype(type(value), CData)
+
+
+@cython.cfunc
 @cython.inline
 def value_for_c(conversion: Conversion, value: Any) -> Any:
     """For a type that is not a pointer. A Struct is not copied, so the caller must have a pin."""
-    if conversion.number is not None and isinstance(value, (int, float)):
-        number_bits(conversion.number, value)
-        return value
+    is_exact: cython.bint = type(value) is int or type(value) is float
+    if conversion.number is not None and (is_exact or not is_c_value(value)):
+        bits: u64 = number_bits(conversion.number, value)
+        address: i64 = cython.cast(i64, cython.address(bits))
+        return value if is_exact else read_number(conversion.number, address)
     if isinstance(value, Pointer) and conversion.is_record:
         pointer: Pointer = value
         if pointer._layout.pointer_type is conversion.pointer_type:

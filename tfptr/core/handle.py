@@ -60,6 +60,7 @@ from tfptr.core.state import (
     layout_of,
     pointer_to,
     position_address,
+    reach,
     share_in,
 )
 from tfptr.errors import ArgumentError, InUseError, NullPointerError
@@ -271,6 +272,8 @@ class Handle(Pointer):
         start: i64 = 0
         if isinstance(address, Pointer) and not share_in(address).is_sized:
             start = position_address(address) if pin_of(address) is not None else 0
+        elif isinstance(address, Handle):  # it does not know its object's size
+            reach(address, 0, 0, False, cython.address(start))
         elif address is not None:
             start = self._address_in(address, times(length, layout.size))
         if not start and count is None:
