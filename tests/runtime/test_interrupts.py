@@ -4,6 +4,8 @@ import pytest
 
 from tests.interrupting import Case, check
 
+NAMES = {}
+
 DEFAULTS = "configure(max_bytes=0, max_physical_bytes=0, background=True)"
 PENDING = "BytePointer.adopt(4096, 0, log.append, background=True); BytePointer(LARGE)"
 
@@ -28,4 +30,4 @@ CASES = [
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_an_interrupt_leaves_the_old_state_or_the_new(case):
-    check(case)
+    check(case, **NAMES)
