@@ -58,6 +58,9 @@ class BytePointer(NumberPointer[int, "np.int8"], layout=number_layout("b", "char
 
     `BytePointer(bytes)` is a copy. `BytePointer(text)` and `BytePointer(text, charset)` add a
     terminator past the limit, and so does a `Path`.
+
+    C's string functions are static methods. A string runs from its position to its terminator, and
+    they raise BoundsError where C would read or write past the allocation.
     """
 
     __slots__ = ()
@@ -89,8 +92,6 @@ class BytePointer(NumberPointer[int, "np.int8"], layout=number_layout("b", "char
     getBool, putBool = _accessors("Bool", Layout(code="?"))
     getChar, putChar = _accessors("Char", layout_of(CharPointer))
 
-    # C's string functions. A string runs from its position to its terminator, which must be within
-    # its extent.
     strcat = staticmethod(cstrings.strcat)
     strchr = staticmethod(cstrings.strchr)
     strcmp = staticmethod(cstrings.strcmp)

@@ -58,7 +58,10 @@ class Pointer(core.Pointer):
     Pointer(buffer)    the memory of an array, mmap, bytearray or DLPack tensor, with no copy
     Pointer(cdata)     what a cffi or ctypes pointer or a PyCapsule points to, of unknown size
 
-    Every access is checked against the true extent of the allocation.
+    Every access is checked, and a call that raises has changed nothing. A method that touches the
+    bytes raises NullPointerError if the pointer is null or closed, BoundsError if it would leave
+    the allocation, and ReadOnlyError if it would write to read-only memory. An argument of the
+    wrong type raises ArgumentTypeError, and a number that does not fit raises RangeError.
     """
 
     __slots__ = ()
