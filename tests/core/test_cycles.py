@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tfptr
-from tests.support import FREE_THREADED, Freed, Ledger, foreign, unraisable
+from tests.support import FREE_THREADED, Freed, Ledger, ffi, foreign, unraisable
 from tfptr import BytePointer, PointerPointer, TF_Buffer
 
 
@@ -122,6 +122,91 @@ def test_the_owner_of_a_living_array_s_deallocator_is_not_finalized():
     del array
     gc.collect()
     assert weak() is None and log == [7]
+
+
+VIEWS = [KEEPS["a memoryview"], pytest.param(ARRAYS["an array"], marks=with_gil)]
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("comes_first", [False, True])
+@pytest.mark.parametrize("has_own_ring", [False, True])
+def test_a_deallocator_can_read_and_keep_a_view_of_memory_outside_its_ring(
+    view, comes_first, has_own_ring
+):
+    def other():
+        if has_own_ring:
+            return Holder(log, view).kept
+        freed = Freed(8)
+        return view(BytePointer.adopt(foreign(8), 8, lambda at: (log.append(7), freed(at))).fill(7))
+
+    class Job(Holder):
+        def __init__(self):
+            self.other = other() if comes_first else None
+            super().__init__([], view)
+            self.other = self.other if comes_first else other()
+
+        def release(self, address):
+            kept.append(self.other)
+            super().release(address)
+
+    log, kept = [], []
+    Job()
+    gc.collect()
+    assert not log and kept[0][7] == 7
+    kept.clear()
+    gc.collect()
+    assert log == [7]
+
+
+def test_rings_that_hold_each_other_go_in_one_collection_and_in_order():
+    log, holder = [], None
+    for number in range(50):
+        inner, holder = holder, Holder([], KEEPS["a memoryview"])
+        holder.inner, holder.freed = inner, lambda at, n=number: (log.append(n), Freed()(at))
+    del inner, holder
+    gc.collect()
+    assert log == list(range(50))[::-1]
+
+
+@with_gil
+def test_another_library_s_array_is_valid_while_a_deallocator_can_read_it():
+    log = []
+    holder = Holder(log, KEEPS["a memoryview"])
+    theirs = ffi.gc(ffi.new("char[8]"), lambda _: log.append("theirs"))
+    holder.other = np.frombuffer(ffi.buffer(theirs, 8), "B")
+    del holder, theirs
+    gc.collect()
+    assert log == [7, "theirs"]
+
+
+@with_gil
+def test_a_generator_s_stack_does_not_make_a_living_array_look_like_garbage():
+    def worker(array):
+        return array, (yield)
+
+    holder = Holder([], ARRAYS["an array"])
+    holder.worker = worker(holder.kept)
+    next(holder.worker)
+    array, weak = holder.kept, weakref.ref(holder)
+    del holder
+    gc.collect()
+    assert weak().kept is array
+
+
+@with_gil
+def test_a_frozen_object_that_a_weak_reference_can_revive_keeps_its_memory():
+    log, holder = [], Holder.__new__(Holder)
+    holder.itself, weak = holder, weakref.ref(holder)
+    gc.freeze()
+    try:
+        holder.__init__(log, ARRAYS["an array"])
+        del holder
+        gc.collect()
+        assert not log and weak().kept[7] == 7
+    finally:
+        gc.unfreeze()
+    gc.collect()
+    assert log == [7]
 
 
 def test_a_cycle_through_an_arena_s_cleanup_or_a_buffer_s_deallocator_is_freed():

@@ -14,8 +14,8 @@ from typing import Any
 
 import cython
 
-from tfptr.core.c_api import FREE_THREADED, Py_REFCNT
-from tfptr.core.garbage import garbage_from, search_for_arrays
+from tfptr.core.c_api import FREE_THREADED, HUGE, Py_REFCNT
+from tfptr.core.garbage import garbage_from, postorder, rings_in, search_for_arrays
 from tfptr.core.holders import links_in, links_in_c
 from tfptr.core.memory import Cleanup, Memory, run_finalizers, successor_of
 from tfptr.core.share import Share, end_share, revoke
@@ -87,8 +87,18 @@ def release_unreachable(survivors: list[Any]) -> cython.void:
     """A Memory is still held if a `__del__` has kept a view of it, or else by a cycle through a
     view or a stored pointer. This tells them apart as the collector would, by counting
     references."""
-    found = {id(each) for each in survivors}  # the collector has cleared the weak ways to these
-    garbage = garbage_from(survivors)
+    found = {id(each) for each in survivors}
+    rings = rings_in(garbage_from(survivors, HUGE, False))
+    rings.reverse()
+    while rings:  # what is in no ring goes as it is dropped, after all that could read it
+        ring: list[Any] = rings.pop()
+        if len(ring) > 1 and not found.isdisjoint(map(id, ring)):
+            # It is counted again, since an earlier deallocator may have kept a part of it.
+            release_ring(garbage_from(ring, len(ring), False), found)
+
+
+@cython.cfunc
+def release_ring(garbage: list[Any], found: set[Any]) -> cython.void:
     dead = [
         each
         for each in garbage
@@ -117,18 +127,8 @@ def release_unreachable(survivors: list[Any]) -> cython.void:
 @cython.cfunc
 def holders_first(memories: list[Any]) -> list[Any]:
     """Ordered so that, rings apart, each comes before those that its stored pointers lead to."""
-    wanted, seen, order = set(memories), set(), []
-    stack: list[Any] = [(each, False) for each in memories]
-    while stack:
-        memory, is_done = stack.pop()
-        if is_done and memory in wanted:
-            order.append(memory)
-        elif not is_done and memory not in seen:
-            seen.add(memory)
-            stack.append((memory, True))
-            stack += [(each, False) for each in held_by(memory)]
-    order.reverse()
-    return order
+    wanted = set(memories)
+    return [each for each in reversed(postorder(memories, held_by, set())) if each in wanted]
 
 
 @cython.cfunc
