@@ -29,8 +29,8 @@ NATIVE = "tfptr._native"
 # this order.
 CORE_FILES = """interrupts memory share table holders links layout views numpy_api arrays state
     pointer access allocation text finalizers adoption heap sequence numbers pointers scope_blocks
-    scope arena vector vector_loop capsules families handle user_data conversion watches callbacks
-    arguments calls fields library inbox garbage cycles exit""".split()
+    scope arena vector splicing vector_loop capsules families handle user_data conversion watches
+    callbacks arguments calls fields library inbox garbage cycles exit""".split()
 COMPILED = {
     "tfptr.core._compiled": [f"tfptr/core/{name}.py" for name in CORE_FILES],
     "tfptr.framework.buffer_data": ["tfptr/framework/buffer_data.py"],
@@ -102,6 +102,14 @@ void tfp_py_gil_take(void *dropped) {
 }
 
 bool tfp_py_is_python_thread(void) { return PyGILState_GetThisThreadState(); }
+
+bool tfp_py_decref_here(uintptr_t object) {
+    PyThreadState *own = PyGILState_GetThisThreadState();
+    if (!own || own != _PyThreadState_UncheckedGet())
+        return false;
+    Py_DECREF((PyObject *)object);
+    return true;
+}
 """
 
 # tfptr/core/inbox.py defines these.

@@ -30,6 +30,7 @@ class Lib:
     TFP_PY_CONSUMER_DIED: int
     TFP_PY_INHERITED: int
     TFP_PY_IN_TRANSIT: int
+    TFP_PY_LENT: int
     TFP_PY_LONG_JOB: int
     TFP_PY_MAX_WORDS: int
     TFP_PY_MISFIT: int

@@ -44,10 +44,10 @@ static void arrow_schema_release(arrow_schema *schema) {
 
 static void arrow_array_release(arrow_array *array) {
     arrow_parts *parts = array->private_data;
-    if (parts->envelope)
-        tfp_py_post(NULL, 0, parts->envelope);
-    free(parts);
     array->release = NULL;
+    if (parts->envelope)
+        tfp_py_give_back(parts->envelope);
+    free(parts);
 }
 
 uintptr_t tfp_py_arrow_new(char format, uintptr_t data, int64_t length) {

@@ -11,7 +11,7 @@
 uintptr_t tfp_py_arrow_new(char format, uintptr_t data, int64_t length);
 enum { TFP_PY_ARROW_SCHEMA_OFFSET = 80 };
 
-/* Has the array's release post this envelope of inbox.h. */
+/* Has the array's release give back this envelope of inbox.h. */
 void tfp_py_arrow_hold(void *envelope, uintptr_t structs);
 
 /* Releases the array, unless a consumer has moved it or done so, and frees the memory of both. */

@@ -204,6 +204,14 @@ void tfp_py_post(void *data, size_t length, void *context) {
     tfp__unlock(&inbox.lock.mutex);
 }
 
+void tfp_py_give_back(void *context) {
+    envelope *given = context;
+    if (tfp_py_decref_here((uintptr_t)(given->message.recipient - TFP_PY_LENT)))
+        tfp__record_free(given, sizeof *given);
+    else
+        tfp_py_post(NULL, 0, given);
+}
+
 tfp_py_message tfp_py_inbox_take(void) {
     tfp__lock(&inbox.lock.mutex);
     envelope *taken = inbox.first;

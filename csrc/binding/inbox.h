@@ -10,6 +10,9 @@
 
 /* cdef: begin */
 
+/* A recipient is the address of an object, plus this if the message holds a reference to it. */
+enum { TFP_PY_LENT = 1 };
+
 typedef struct tfp_py_message {
     int64_t recipient; /* 0 if there is no message */
     uintptr_t data;
@@ -52,5 +55,9 @@ void tfp_py_set_background(bool enabled);
 void tfp_py_threads_close(void);
 
 /* cdef: end */
+
+/* For the envelope of an object that Python has lent. A thread that has the GIL needs no message.
+ */
+void tfp_py_give_back(void *envelope);
 
 #endif

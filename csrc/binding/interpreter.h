@@ -30,4 +30,7 @@ void tfp_py_errno_save(void);
 /* Whether the interpreter knows this thread. It needs no GIL. */
 bool tfp_py_is_python_thread(void);
 
+/* Drops a reference to an object if this thread has the GIL, and says whether it did. */
+bool tfp_py_decref_here(uintptr_t object);
+
 #endif

@@ -158,6 +158,18 @@ def test_arrow_takes_numbers(dtype):
     assert dtype == "bool" or taken.buffers()[1].address == pointer[1:].address()
 
 
+def test_arrow_s_release_frees_at_once_with_the_gil_and_soon_without():
+    pyarrow = pytest.importorskip("pyarrow")
+    ledger = Ledger()
+    pyarrow.array(IntPointer([1, 2]))
+    assert ledger.settled
+    _, capsule = IntPointer([1, 2]).__arrow_c_array__()
+    words = ffi.cast("void **", Pointer(capsule).address())
+    ffi.cast("void (*)(void *)", words[8])(words)  # cffi gives up the GIL for the call
+    Pointer.deallocateReferences()
+    assert words[8] == ffi.NULL and ledger.settled
+
+
 def test_arrow_pins_the_memory_until_any_thread_lets_go():
     pyarrow = pytest.importorskip("pyarrow")
     ledger = Ledger()

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from tfptr.core.scope_blocks import *
     from tfptr.core.sequence import *
     from tfptr.core.share import *
+    from tfptr.core.splicing import *
     from tfptr.core.state import *
     from tfptr.core.text import *
     from tfptr.core.user_data import *

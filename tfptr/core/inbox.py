@@ -25,8 +25,7 @@ backlog = cython.declare(Dynamic, deque())
 backlog_count = cython.declare(i64, 0)  # with the one that is running
 backlog_bytes = cython.declare(i64, 0)
 
-# A message's recipient is the address of an object, plus this if the message holds a reference.
-LENT = cython.declare(i64, 1)
+LENT = cython.declare(i64, lib.TFP_PY_LENT)
 
 
 @cython.cfunc
