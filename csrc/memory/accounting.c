@@ -191,8 +191,20 @@ static void thread_heed_limits(tfp__thread *thread) {
         thread->detours &= (uint8_t)~TFP__LIMITED;
 }
 
+static uint8_t heap_with_fewest_threads(void) {
+    size_t threads[TFP__CELL_HEAPS] = {0};
+    TFP__EACH(link, &registered_threads) {
+        threads[TFP__GET(TFP__CONTAINER(link, tfp__thread, link)->home_heap)]++;
+    }
+    uint8_t best = 0;
+    for (uint8_t heap = 1; heap < TFP__CELL_HEAPS; heap++)
+        best = threads[heap] < threads[best] ? heap : best;
+    return best;
+}
+
 void tfp__registry_add(tfp__thread *thread) {
     tfp__lock(&tfp__registry_mutex);
+    TFP__SET(thread->home_heap, heap_with_fewest_threads());
     tfp__list_push(&registered_threads, &thread->link);
     registered_count++;
     thread_heed_limits(thread);

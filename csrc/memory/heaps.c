@@ -17,7 +17,6 @@ tfp__runs tfp__heap_runs[TFP__HEAPS];
 atomic_uint tfp__heaps_in_use = TFP__FIRST_CELL_HEAP + 1;
 atomic_size_t tfp__cell_region_bytes;
 bool (*_Atomic tfp__heaps_refuse)(void);
-static TFP__THREAD_LOCAL unsigned home_heap = TFP__FIRST_CELL_HEAP;
 
 void tfp__heaps_each_mutex(void (*apply)(tfp__mutex *mutex)) {
     for (unsigned index = 0; index < TFP__HEAPS; index++)
@@ -109,14 +108,19 @@ static bool heap_take_at_all_costs(unsigned index, run_request *request, size_t 
 }
 
 static unsigned lock_home_heap(void) {
-    if (tfp__try_lock(&tfp__heaps[home_heap].mutex))
-        return home_heap;
-    unsigned index = home_heap = home_heap + 1 < TFP__HEAPS ? home_heap + 1 : TFP__FIRST_CELL_HEAP;
+    tfp__thread *thread = tfp__thread_current();
+    unsigned home = thread ? TFP__GET(thread->home_heap) : 0, index = TFP__FIRST_CELL_HEAP + home;
+    if (!tfp__try_lock(&tfp__heaps[index].mutex)) {
+        home = (home + 1) % TFP__CELL_HEAPS;
+        index = TFP__FIRST_CELL_HEAP + home;
+        if (thread)
+            TFP__SET(thread->home_heap, (uint8_t)home);
+        tfp__lock(&tfp__heaps[index].mutex);
+    }
     unsigned in_use = tfp__heaps_in_use;
     while (in_use <= index &&
            !atomic_compare_exchange_weak(&tfp__heaps_in_use, &in_use, index + 1)) {
     }
-    tfp__lock(&tfp__heaps[index].mutex);
     return index;
 }
 

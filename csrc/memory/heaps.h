@@ -2,8 +2,9 @@
  *
  * Spans of 1 MiB and more have a heap in which a region is made to fit one request, so that no
  * small survivor holds on to it. Smaller spans have another, because cells, which stay cached for
- * long, would keep its free runs from merging. The rest are for cells. A thread moves on to the
- * next of those when it finds its own locked, so most programs only ever have one. */
+ * long, would keep its free runs from merging. The rest are for cells. A thread starts with the
+ * one that has fewest threads, so that their blocks do not share cache lines. It moves on to the
+ * next when it finds its own locked. */
 #ifndef TFP_HEAPS_H
 #define TFP_HEAPS_H
 
@@ -11,7 +12,8 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { TFP__LARGE_HEAP, TFP__SPAN_HEAP, TFP__FIRST_CELL_HEAP, TFP__HEAPS = 10 };
+enum { TFP__LARGE_HEAP, TFP__SPAN_HEAP, TFP__FIRST_CELL_HEAP };
+enum { TFP__HEAPS = TFP__FIRST_CELL_HEAP + TFP__CELL_HEAPS };
 
 typedef struct {
     _Alignas(64) tfp__mutex mutex;

@@ -140,6 +140,8 @@ static inline void tfp__run_push(tfp_block **list, tfp_block *run) {
     *list = run;
 }
 
+enum { TFP__CELL_HEAPS = 8 };
+
 /* Room for up to `count` cells, as a list of runs that have their number of cells in `size`. NULL
  * if the system refuses. */
 tfp_block *tfp__heaps_take(size_t cell_size, size_t count);
@@ -216,6 +218,7 @@ typedef struct tfp__thread {
     /* The cache: written between tfp__cache_enter and tfp__cache_leave, or under a claim. */
     _Atomic tfp__bin bins[TFP__CLASSES], spare_batches[TFP__CLASSES];
     uint8_t last_taken[TFP__CLASSES];
+    _Atomic uint8_t home_heap; /* below TFP__CELL_HEAPS */
     uintptr_t id;
     tfp__link link;
     char keeps_neighbours_off_our_cache_lines[64];

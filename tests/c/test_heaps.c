@@ -170,6 +170,22 @@ TEST(the_caches_of_idle_threads_are_shown_and_taken_back) {
     }
 }
 
+static void *make_a_block(void *unused) {
+    return (void)unused, block_made(100, 0);
+}
+
+TEST(a_new_thread_takes_a_heap_that_no_living_thread_has) {
+    tfp_block *own = block_made(100, 0);
+    void *theirs[2];
+    for (size_t i = 0; i < COUNT_OF(theirs); i++)
+        CHECK_EQ(pthread_join(thread_start(make_a_block, NULL), &theirs[i]), 0);
+    tfp_block *first = theirs[0], *second = theirs[1];
+    CHECK(first->heap != own->heap && second->heap == first->heap);
+    tfp_block_release(own);
+    tfp_block_release(first);
+    tfp_block_release(second);
+}
+
 static void *work_until_finished(void *index) {
     for (uint64_t seed = (uintptr_t)index; !finish; resting++)
         use_many_sizes(&seed);
