@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from math import inf
 from threading import RLock
-from time import monotonic
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from tfptr.batching.arguments import as_timeout
@@ -147,7 +147,7 @@ class Producer(ProducerBase):
             line.append(turn)
             attempt = _Attempt(self, sending, deadline)
             if line[0] is not turn:
-                await _woken(loop, turn, deadline - monotonic(), None)
+                await _woken(loop, turn, deadline - perf_counter(), None)
                 if line[0] is not turn:
                     raise attempt.timed_out()
             while (pause := attempt.step()) is not None:
@@ -239,7 +239,7 @@ def _received(inlet: int, description: tuple[Any, ...]) -> Producer:
 
 def _deadline(timeout: Any) -> float:
     seconds = as_timeout(timeout)
-    return inf if seconds is None else monotonic() + seconds
+    return inf if seconds is None else perf_counter() + seconds
 
 
 class _Attempt:
@@ -256,7 +256,7 @@ class _Attempt:
         detail, outcome = divmod(self.sending.put(self.connection), lib.TFP_PY_OUTCOMES)
         if not outcome:
             return None
-        now, end = monotonic(), self.deadline
+        now, end = perf_counter(), self.deadline
         if outcome == lib.TFP_PY_IN_TRANSIT:
             if self.progress != self.sending.accepted:
                 self.progress, self.progress_time = self.sending.accepted, now
