@@ -8,6 +8,8 @@ first writes a small one, in another process. It needs `pip install starlette uv
 """
 
 import argparse
+import json
+import math
 import socket
 import subprocess
 import sys
@@ -43,6 +45,8 @@ def as_json(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, (list, tuple)):  # a ragged row can be a tuple of its parts
         return list(map(as_json, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)  # JSON has no such numbers, so "NaN" or "Infinity" goes as text
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
@@ -50,11 +54,11 @@ def application(batcher: tfptr.Batcher) -> Starlette:
     async def predict(request: Request) -> JSONResponse:
         try:
             outputs = await batcher.acall(await request.json())
-            return JSONResponse({name: as_json(value) for name, value in outputs.items()})
         except (tfptr.QueueFullError, tfptr.DeadlineExceededError) as error:
             return JSONResponse({"error": str(error)}, 503)
         except (ValueError, TypeError) as error:
             return JSONResponse({"error": str(error)}, 400)
+        return JSONResponse({name: as_json(value) for name, value in outputs.items()})
 
     async def stats(request: Request) -> JSONResponse:
         resident = tfptr.Pointer.physicalBytes()

@@ -1,5 +1,6 @@
 """A `Batcher` in front of a model, and the example server over a real socket."""
 
+import asyncio
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -52,6 +54,21 @@ def test_a_model_and_a_queue_convert_alike(graph, session, dtype):
         assert ours == outcome(lambda it: session.run(same, {fed: it}), value), value
     with pytest.raises(tf.InputError):
         session.run(same, {fed: ["text"]})
+
+
+def test_the_example_answers_with_numbers_that_json_lacks():
+    pytest.importorskip("starlette")
+    pytest.importorskip("uvicorn")
+    from examples.serve_model import application
+
+    async def body():
+        return {"x": [np.nan, np.inf, -np.inf, 0.5]}
+
+    with tfptr.Batcher(lambda x: {"y": x}) as batcher:
+        predict = application(batcher).routes[0].endpoint
+        response = asyncio.run(predict(SimpleNamespace(json=body)))
+    assert response.status_code == 200
+    assert json.loads(response.body) == {"y": ["NaN", "Infinity", "-Infinity", 0.5]}
 
 
 @pytest.fixture
