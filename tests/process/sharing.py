@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import re
 import sys
+import threading
 import time
 
 import cffi
@@ -59,6 +60,11 @@ def nothing_is_shared():
     return sys.platform != "linux" or not (descriptors(SHARED) or mappings())
 
 
+def has_keeper(sender):
+    with open("/proc/net/unix", errors="replace") as sockets:
+        return f"@tfptr-keeper-{sender}-" in sockets.read()
+
+
 def write(pointer, value):
     """Returns the length that it saw."""
     pointer[:] = [value] * len(pointer)
@@ -77,6 +83,14 @@ def make(count):
 def send_and_exit(queue, counts=(5,)):
     for count in counts:
         queue.put(make(count))
+
+
+def send_from_last_thread(queue):
+    def send():
+        threading.main_thread().join()
+        send_and_exit(queue)
+
+    threading.Thread(target=send).start()
 
 
 def hold(pointer, pipe):

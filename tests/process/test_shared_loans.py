@@ -4,8 +4,11 @@ import gc
 import multiprocessing
 import os
 import pickle
+import shutil
 import signal
+import subprocess
 import sys
+import textwrap
 import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -15,7 +18,7 @@ from multiprocessing.reduction import ForkingPickler
 import pytest
 
 from tests.process import sharing
-from tests.process.sharing import FORK, LARGE, METHODS, SMALL, descriptors, soon
+from tests.process.sharing import FORK, LARGE, METHODS, SMALL, descriptors, has_keeper, soon
 from tfptr import BytePointer, IntPointer
 from tfptr.pointers import keeper
 
@@ -59,23 +62,82 @@ def test_a_child_can_be_joined_before_its_messages_are_received(method, on_memfd
     child.join(20)
     assert child.exitcode == 0
     for size in SMALL, LARGE, 3:
-        assert keeper.find(child.pid) and queue.get(timeout=20).tolist()[:2] == [size, 0]
-    soon(lambda: not keeper.find(child.pid))
+        assert has_keeper(child.pid) and queue.get(timeout=20).tolist()[:2] == [size, 0]
+    soon(lambda: not has_keeper(child.pid))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_keeper_outlasts_the_process_object(method, on_memfd):
+    context = multiprocessing.get_context(method)
+    queue = context.SimpleQueue()
+    child = context.Process(target=sharing.send_and_exit, args=(queue,))
+    child.start()
+    child.join()
+    child.close()
+    time.sleep(0.1)
+    assert queue.get()[0] == 5
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_what_a_thread_sends_after_the_target_has_returned_is_kept(method, on_memfd):
+    context = multiprocessing.get_context(method)
+    queue = context.SimpleQueue()
+    child = context.Process(target=sharing.send_from_last_thread, args=(queue,))
+    child.start()
+    child.join(20)
+    assert child.exitcode == 0 and queue.get()[0] == 5
+
+
+@pytest.fixture
+def run_in_container(request, on_memfd):
+    """Starts a script as the first process of a new namespace of process ids."""
+    command = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if not shutil.which("unshare") or subprocess.run([*command, "true"]).returncode:
+        pytest.skip("no namespace can be made here")
+    return lambda script: subprocess.Popen(
+        [*command, sys.executable, "-c", textwrap.dedent(script)],
+        cwd=request.config.rootpath,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    )
+
+
+def test_containers_keep_their_keepers_apart_and_collect_them(run_in_container):
+    script = """
+    import os, sys
+    from tests.process.sharing import FORK, make, send_and_exit, soon
+    queue = FORK.SimpleQueue()
+    child = FORK.Process(target=send_and_exit, args=(queue,))
+    child.start()
+    child.join(20)
+    print(child.exitcode, flush=True)
+    sys.stdin.read()
+    assert queue.get()[0] == 5
+
+    def is_alone_after_a_message():
+        queue.put(make(1))
+        queue.get()
+        return [*filter(str.isdigit, os.listdir("/proc"))] == ["1"]
+
+    soon(is_alone_after_a_message)
+    """
+    with run_in_container(script) as first, run_in_container(script) as second:
+        assert first.stdout.readline() == second.stdout.readline() == b"0\n"
+    assert first.returncode == second.returncode == 0
 
 
 def test_the_keeper_ends_with_the_parent(run_python, on_memfd):
     script = """
-    from tests.process.sharing import FORK, send_and_exit
+    from tests.process.sharing import FORK, has_keeper, send_and_exit
     queue = FORK.Queue()
     child = FORK.Process(target=send_and_exit, args=(queue,))
     child.start()
     child.join()
-    from tfptr.pointers.keeper import find
-    assert find(child.pid)
+    assert has_keeper(child.pid)
     print(child.pid)
     """
     child = int(run_python(script))
-    soon(lambda: not keeper.find(child))
+    soon(lambda: not has_keeper(child))
 
 
 def test_a_child_that_can_start_no_keeper_waits(monkeypatch, on_memfd):
@@ -128,9 +190,18 @@ def test_nor_does_the_keeper_of_a_queue_that_is_dropped(on_memfd):
     child = FORK.Process(target=sharing.send_and_exit, args=(queue,))
     child.start()
     child.join()
-    assert keeper.find(child.pid)
+    assert has_keeper(child.pid)
     del queue
-    soon(lambda: not keeper.find(child.pid))
+    soon(lambda: not has_keeper(child.pid))
+
+
+@pytest.mark.parametrize("duplex", [False, True])
+def test_nor_does_a_message_to_an_end_that_has_closed(duplex, on_memfd):
+    reader, writer = FORK.Pipe(duplex)
+    reader.close()
+    with writer, pytest.raises(BrokenPipeError):
+        writer.send(IntPointer.shared(LARGE))
+    soon(sharing.nothing_is_shared)
 
 
 def test_a_message_stays_while_any_process_could_read_it():

@@ -11,22 +11,25 @@ from __future__ import annotations
 
 import marshal
 import os
-import select
 import socket
 import sys
 from contextlib import suppress
 
 Counters = dict[int, list[int]]  # by descriptor, the offsets of its loans' 32-bit counts
 
-_LONGEST_PAUSE = 0.25  # seconds
+KEY_SIZE = 8
+
+_NAME = b"tfptr-keeper"  # of the process
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.25  # seconds
 _PATIENCE = 30.0  # for a keeper's answer
 
 
-def _address(sender: int) -> str:
-    return f"\0tfptr-keeper-{sender}"
+def _address(sender: int, key: bytes) -> str:
+    """The key is random, since a process id is reused, also by other containers at once."""
+    return f"\0tfptr-keeper-{sender}-{key.hex()}"
 
 
-def start(counters: Counters, parent_sentinel: int) -> bool:
+def start(key: bytes, counters: Counters, parent: int) -> bool:
     """Whether a keeper now has the descriptors."""
     import subprocess
     from multiprocessing.spawn import get_executable
@@ -36,10 +39,10 @@ def start(counters: Counters, parent_sentinel: int) -> bool:
     try:
         subprocess.run(
             [get_executable(), "-I", "-S", __file__],
-            input=marshal.dumps((os.getpid(), counters, parent_sentinel)),
+            input=marshal.dumps((_address(os.getpid(), key), counters, parent)),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=[*counters, parent_sentinel],
+            pass_fds=list(counters),
             start_new_session=True,  # out of the reach of Ctrl-C
             check=True,
         )
@@ -48,15 +51,34 @@ def start(counters: Counters, parent_sentinel: int) -> bool:
     return True
 
 
-def find(sender: int) -> int | None:
+def find(sender: int, key: bytes) -> int | None:
     """The id of the process that keeps what `sender` sent. A wrong answer does no harm, since the
     memory is checked as it is opened."""
     if sys.platform == "linux":
         with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(_PATIENCE)
-            connection.connect(_address(sender))
+            connection.connect(_address(sender, key))
             return int.from_bytes(connection.recv(4), sys.byteorder)
     return None
+
+
+def reap() -> None:
+    """A container's first process adopts every keeper, and must collect those that have ended."""
+    if os.getpid() != 1:
+        return
+    with suppress(OSError):
+        if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            for process in filter(str.isdigit, os.listdir("/proc")):
+                with suppress(OSError), open(f"/proc/{process}/comm", "rb") as name:
+                    if name.read().rstrip() == _NAME:
+                        os.waitpid(int(process), os.WNOHANG)
+
+
+def _has_ended(status: int) -> bool:
+    try:
+        return os.pread(status, 256, 0).rpartition(b") ")[2].startswith(b"Z")
+    except ProcessLookupError:
+        return True
 
 
 def _close_taken(counters: Counters) -> None:
@@ -68,24 +90,24 @@ def _close_taken(counters: Counters) -> None:
             del counters[descriptor]
 
 
-def _keep(sender: int, counters: Counters, parent_sentinel: int) -> None:
+def _keep(address: str, counters: Counters, parent: int) -> None:
+    # Not multiprocessing's sentinel, which closes as soon as the parent drops its `Process`.
+    parent_status = os.open(f"/proc/{parent}/stat", os.O_RDONLY)
     listener = socket.socket(socket.AF_UNIX)
-    listener.bind(_address(sender))
+    listener.bind(address)
     listener.listen(socket.SOMAXCONN)
+    os.chdir("/")
+    with suppress(OSError), open("/proc/self/comm", "wb", 0) as name:
+        name.write(_NAME)
     if os.fork():
         return  # which tells the sender that it may end
-    watched = select.poll()
-    watched.register(listener, select.POLLIN)
-    watched.register(parent_sentinel, select.POLLIN)
-    pause = 0.001
-    while counters:
-        ready = dict(watched.poll(1000 * pause))
-        if parent_sentinel in ready:
-            return
-        if ready:
-            with suppress(OSError), listener.accept()[0] as connection:
-                connection.send(os.getpid().to_bytes(4, sys.byteorder))
-        pause = 0.001 if ready else min(1.5 * pause, _LONGEST_PAUSE)
+    pause = _SHORTEST_PAUSE
+    while counters and not _has_ended(parent_status):
+        listener.settimeout(pause)
+        pause = min(1.5 * pause, _LONGEST_PAUSE)
+        with suppress(OSError), listener.accept()[0] as connection:
+            connection.send(os.getpid().to_bytes(4, sys.byteorder))
+            pause = _SHORTEST_PAUSE
         _close_taken(counters)
 
 

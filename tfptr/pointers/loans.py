@@ -11,29 +11,41 @@ import os
 import re
 import select
 import sys
+import threading
 import warnings
 from contextlib import suppress
 from functools import partialmethod
 from multiprocessing import connection, parent_process, util
+from multiprocessing.reduction import ForkingPickler
 from time import monotonic, sleep
 from typing import Any
 
 from tfptr.core import Resource
 from tfptr.pointers import keeper
-from tfptr.runtime import ffi, lib
+from tfptr.runtime import ffi, lib, register_at_fork
 
 _LOAN = ffi.typeof("tfp_py_loan *")
 _MARK = b"\x93tfptr\x00\xa7"  # by which tokens are found in a pipe
-_TOKEN = re.compile(b".{%d}%b" % (ffi.sizeof("tfp_py_loan"), _MARK), re.DOTALL)
+
+# A token is a loan, the key of its sender's keeper, and the mark.
+_KEY = slice(ffi.sizeof("tfp_py_loan"), ffi.sizeof("tfp_py_loan") + keeper.KEY_SIZE)
+_TOKEN = re.compile(b".{%d}%b" % (_KEY.stop, _MARK), re.DOTALL)
 
 # Seconds for which an exiting child waits for the next of its loans to be taken.
 _BEFORE_KEEPER, _WITHOUT_KEEPER = 0.05, 30.0
+
+_key: bytes
+
+
+def _draw_key() -> None:
+    global _key
+    _key = os.urandom(keeper.KEY_SIZE)
 
 
 def lend(address: int, size: int) -> bytes | int:
     """The token, or a negated errno."""
     loan = ffi.new(_LOAN)
-    return lib.tfp_py_lend(address, size, loan) or ffi.buffer(loan)[:] + _MARK
+    return lib.tfp_py_lend(address, size, loan) or ffi.buffer(loan)[:] + _key + _MARK
 
 
 def take(token: bytes, region: Resource) -> tuple[int, Any]:
@@ -41,10 +53,12 @@ def take(token: bytes, region: Resource) -> tuple[int, Any]:
     loan = ffi.from_buffer(_LOAN, token)
     result = region.acquire(lib.tfp_py_region_borrow, loan)
     # A process that has ended, and has not been joined, refuses a look at its descriptors.
-    if result in (-errno.ENOENT, -errno.EACCES) and (process := keeper.find(loan.process)):
+    has_ended = result in (-errno.ENOENT, -errno.EACCES)
+    if has_ended and (process := keeper.find(loan.process, token[_KEY])):
         kept = ffi.new(_LOAN, loan[0])
         kept.process = process
         result = region.acquire(lib.tfp_py_region_borrow, kept)
+    keeper.reap()
     return result, loan
 
 
@@ -53,6 +67,25 @@ def cancel(token: bytes) -> None:
 
 
 # ---- Messages that nobody can read ----
+
+
+def _cancel_all(messages: bytes | memoryview) -> None:
+    for token in _TOKEN.findall(messages):
+        cancel(token)
+
+
+def _send(end: Any, obj: object) -> None:
+    """A connection's. If the other end has closed, the loans in the message are cancelled."""
+    end._check_closed()
+    end._check_writable()
+    message = ForkingPickler.dumps(obj)
+    try:
+        end._send_bytes(message)
+    except ConnectionError:
+        # A longer one may be partly in a pipe, where its loans would be found a second time.
+        if end.readable or 4 + len(message) <= select.PIPE_BUF:
+            _cancel_all(message)
+        raise
 
 
 def _events(descriptor: int) -> int:
@@ -82,8 +115,7 @@ def _close(end: Any, close: Any, is_finalizing: Any = sys.is_finalizing) -> None
             if _events(probe.fileno()):
                 with open(_reopen(probe.fileno(), os.O_RDONLY), "rb", 0) as pipe:
                     unread = pipe.readall() or b""
-                for token in _TOKEN.findall(unread):
-                    cancel(token)
+                _cancel_all(unread)
 
 
 # ---- Messages that outlive their sender ----
@@ -96,11 +128,11 @@ def _open_loans() -> list[Any]:
     return [(it.descriptor, it.counter, it.count) for it in loans[0:count]]
 
 
-def _leave_to_keeper(loans: list[Any], parent_sentinel: int) -> bool:
+def _leave_to_keeper(loans: list[Any], parent: int) -> bool:
     counters: keeper.Counters = {}
     for descriptor, offset, _ in loans:
         counters.setdefault(descriptor, []).append(offset)
-    return -1 not in counters and keeper.start(counters, parent_sentinel)
+    return -1 not in counters and keeper.start(_key, counters, parent)
 
 
 def _settle_loans() -> None:
@@ -110,7 +142,7 @@ def _settle_loans() -> None:
         if (count := sum(each[2] for each in loans)) != fewest:
             fewest, since, has_tried = count, monotonic(), False
         if monotonic() - since > _BEFORE_KEEPER and not has_tried:
-            if _leave_to_keeper(loans, parent.sentinel):
+            if _leave_to_keeper(loans, parent.pid or 0):
                 return
             has_tried = True
         if monotonic() - since > _WITHOUT_KEEPER:
@@ -124,13 +156,37 @@ def _settle_loans() -> None:
         sleep(0.002)
 
 
+def _threads_awaited() -> list[threading.Thread]:
+    return [each for each in threading.enumerate() if each.is_alive() and not each.daemon]
+
+
+def _settle_after_threads() -> None:
+    while others := {*_threads_awaited()} - {threading.current_thread()}:
+        others.pop().join()
+    _settle_loans()
+
+
+def _settle_last() -> None:
+    """Older Pythons join a child's threads only after its finalizers, so those may still send."""
+    if parent_process() and {*_threads_awaited()} - {threading.main_thread()}:
+        threading.Thread(target=_settle_after_threads, name="tfptr-loans", daemon=False).start()
+    else:
+        _settle_loans()
+
+
 def _settle_at_exit(_: object = None) -> None:
-    util.Finalize(None, _settle_loans, exitpriority=-100)  # after the queues have flushed
+    util.Finalize(None, _settle_last, exitpriority=-100)  # after the queues have flushed
 
 
 lib.tfp_py_shared_start()
-_settle_at_exit()
+_draw_key()
+register_at_fork(after_in_child=_draw_key)
+if util.is_exiting():  # too late for a finalizer
+    _settle_last()
+else:
+    _settle_at_exit()
 util.register_after_fork(util, _settle_at_exit)
 if sys.platform == "linux":  # elsewhere a pipe cannot be opened again
     _connection: Any = connection.Connection
     _connection._close = partialmethod(_close, _connection._close)
+    _connection.send = _send
