@@ -303,3 +303,25 @@ def test_a_library_needs_cffi_s_objects():
     for arguments in (libc, ffi), (ffi, os), (ffi, libc, 5):
         with pytest.raises(ArgumentTypeError):
             Library(*arguments)
+
+
+def test_a_slice_states_how_many_structs_a_result_has():
+    own = cffi.FFI()
+    own.cdef("struct pair { int a, b; }; struct pair *calloc(size_t, size_t); void free(void *);")
+    c = Library(own, own.dlopen(LIBC))
+    pairs = c.calloc(3, 8)
+    assert (len(pairs), len(pairs[:]), len(pairs[:3]), len(pairs[1:3])) == (1, 1, 3, 2)
+    assert pairs[:3][2].b(7).b() == 7 and len(pairs.capacity(2)[:3]) == 2
+    c.free(pairs)
+
+
+def test_the_errors_for_near_misses_say_what_to_do():
+    own = cffi.FFI()
+    own.cdef("int abs(int *), absent(void);")
+    c = Library(own, own.dlopen(LIBC))
+    with pytest.raises(ArgumentTypeError, match=r"pass \[7\]"):
+        c.abs(np.int32(7))
+    with pytest.raises(AttributeError, match="'labs' is not declared"):
+        c.labs(1)
+    with pytest.raises(AttributeError, match="'absent' not found"):
+        c.absent()

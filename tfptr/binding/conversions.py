@@ -142,7 +142,8 @@ class PointerConversion(core.Conversion):
         elif self.takes_objects:
             return UserData(value)
         hint = "; wrap user data in tfptr.UserData" if self.item.kind == "void" else ""
-        if self.layout is not None and isinstance(value, (int, float, complex)):
+        is_number = isinstance(value, (int, float, complex)) if view is None else is_scalar(view)
+        if self.layout is not None and is_number:
             hint = f"; pass [{value}] for a pointer to that number"
         elif is_integer(value):
             hint = "; pass Pointer.adopt(address) for an address"

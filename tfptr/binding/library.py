@@ -46,7 +46,12 @@ class Library(core.Library):
 
     def _find(self, name: str) -> tuple[core.Function | None, bool]:
         """The function of that name, if it is one; and whether that answer will last."""
-        value = getattr(self._lib, name)
+        try:
+            value = getattr(self._lib, name)
+        except AttributeError as error:
+            if name in dir(self._lib):  # cffi's message says that the library lacks it
+                raise
+            raise AttributeError(f"{name!r} is not declared in this library's cdef") from error
         if cffi_function(value) is None or not value:
             return None, cffi_function(value) is None
         # A variable that holds a function may come to hold another.

@@ -51,6 +51,8 @@ def read_sizes(values: Any, what: Any, least: i64, sizes: cython.pointer[cython.
 def arrange(view: View, dtype: Any, shape: Any, order: Any, strides: Any) -> Any:
     if type(order) is not str or order not in ("C", "F", "c", "f"):
         raise ArgumentError(f"order must be 'C' or 'F', not {order!r}")
+    if isinstance(shape, (type, str)):
+        raise ArgumentTypeError(f"the first argument is the shape; write dtype={shape!r}")
     item_size: i64 = dtype.itemsize
     if dtype.hasobject or not item_size:
         raise MismatchError(f"native memory cannot be read as {dtype}")

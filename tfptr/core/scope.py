@@ -210,7 +210,9 @@ class PointerScope(Block):
 
     def __init__(self, *classes: type[Pointer] | Iterable[type[Pointer]] | None) -> None:
         given: Any = classes or None
-        if len(classes) == 1 and (classes[0] is None or is_iterable(classes[0])):
+        if len(classes) == 1 and (
+            classes[0] is None or (is_iterable(classes[0]) and not isinstance(classes[0], Pointer))
+        ):
             given = classes[0]
         self._classes = None if given is None else tuple([as_pointer_class(each) for each in given])
         open_block(self)

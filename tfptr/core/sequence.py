@@ -77,6 +77,19 @@ def offset_of_item(pointer: Pointer, key: Any) -> i64:
 
 
 @cython.cfunc
+@cython.inline
+def states_size(pointer: Pointer, stop: i64) -> cython.bint:
+    """Whether `p[:stop]` says what tfptr does not know. A struct from C may be the first of
+    many."""
+    if not pointer._limit:
+        return lacks_length(pointer)
+    share = share_in(pointer)
+    return not (share.is_sized or share.is_stated or share.is_text) and stop > elements_left(
+        pointer
+    )
+
+
+@cython.cfunc
 def stated_part(pointer: Pointer, offset: i64, count: i64) -> Any:
     """For `p[:n]`, which says how much C wrote. It is believed of the slice alone."""
     share, size = share_in(pointer), times(count, pointer._layout.size)
@@ -113,12 +126,7 @@ def slice_of(pointer: Pointer, key: Any) -> Any:
     if not unpack_slice(key, cython.address(start), cython.address(stop)):
         raise ArgumentError("a pointer cannot skip elements; slice p.numpy() for a step")
     size: i64 = pointer._layout.size
-    if (
-        not pointer._limit
-        and min(start, stop) >= 0
-        and key.stop is not None
-        and lacks_length(pointer)
-    ):
+    if min(start, stop) >= 0 and key.stop is not None and states_size(pointer, stop):
         return stated_part(pointer, times(start, size), max(0, stop - start))
     count: i64 = PySlice_AdjustIndices(
         length_of(pointer), cython.address(start), cython.address(stop), 1
