@@ -105,8 +105,9 @@ size_t tfp__cache_allowance(size_t more) {
 
 /* Runs that are of no use to a request make way for it. Short ones stay: they would free little for
  * a system call each, and cost a fault a page to use again. */
-void tfp__cache_make_room(size_t length) {
+void tfp__cache_make_room(size_t length, bool is_patient) {
     size_t allowance = tfp__cache_allowance(length);
+    allowance += is_patient ? TFP__GET(most_used) / 8 : 0;
     size_t least = TFP__MAX(WORTH_EVICTING, 3 * tfp__page_bytes); /* sure to hold a whole page */
     TFP__EACH_HEAP(index) {
         while (tfp__heaps_cached() > allowance) {

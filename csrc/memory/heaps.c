@@ -74,7 +74,7 @@ static bool heap_take(unsigned index, run_request *request, bool clean_too, size
 static bool heap_grow(unsigned index, run_request *request, size_t size) {
     tfp__heap *heap = &tfp__heaps[index];
     bool large = index == TFP__LARGE_HEAP;
-    tfp__cache_make_room(request->length);
+    tfp__cache_make_room(request->length, false);
     char *memory = tfp__system_allocate(size, large && request->zeroed);
     if (!memory)
         return false;
@@ -173,7 +173,13 @@ static bool take_large(run_request *request) {
 
 static bool take(run_request *request, bool large) {
     bool (*refuse)(void) = TFP__GET(tfp__heaps_refuse);
-    return !(refuse && refuse()) && (large ? take_large(request) : take_small(request));
+    if ((refuse && refuse()) || !(large ? take_large(request) : take_small(request)))
+        return false;
+    /* Clean pages of an old region raise the peak too. A program that repeats itself is likely to
+     * want the cache again, so it gets more room. */
+    if (tfp__range_size(request->dirty) < request->length * request->taken->size / 2)
+        tfp__cache_make_room(0, true);
+    return true;
 }
 
 tfp_block *tfp__heaps_take(size_t length, size_t count) {

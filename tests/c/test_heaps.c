@@ -75,6 +75,16 @@ TEST(the_cache_adds_little_to_the_peak) {
     }
 }
 
+TEST(the_cache_makes_room_for_the_clean_pages_of_old_regions) {
+    leave_survivors(4000);
+    tfp_trim();
+    tfp_block_release(block_made(24 * MIB, 0));
+    CHECK(stats_now().cached_bytes >= 24 * (int64_t)MIB);
+    leave_survivors(4000);
+    CHECK(stats_now().cached_bytes < 33 * (int64_t)MIB); /* and not 24 + 16 */
+    release_survivors();
+}
+
 /* With 64 KiB pages, a run of 40 KiB has none to give back, and must not hide those that have. */
 TEST(the_cache_makes_room_whatever_the_size_of_a_page) {
     size_t real_page = tfp__page_bytes;
