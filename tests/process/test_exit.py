@@ -99,6 +99,23 @@ def test_a_multiprocessing_child_runs_its_own_deallocators_and_not_its_parent_s(
     assert run_python(None, tmp_path / "main.py", method) == "pending live 0 parent's "
 
 
+def test_a_forked_child_reports_its_error_then_joins_its_threads_and_then_deallocates(run_python):
+    script = """
+import multiprocessing, threading
+class Errors:
+    write, flush = (lambda self, text: reported.set()), (lambda self: None)
+def job():
+    sys.kept, sys.stderr = new("freed"), Errors()
+    threading.Thread(target=lambda: say(reported.wait(5))).start()
+    raise KeyError
+reported = threading.Event()
+child = multiprocessing.get_context("fork").Process(target=job)
+child.start()
+child.join()
+"""
+    assert run_python(PRELUDE + script) == "True freed "
+
+
 def test_a_forked_child_neither_searches_for_what_it_inherited_nor_writes_its_parent_s_files(
     run_python, tmp_path
 ):

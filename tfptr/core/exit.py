@@ -6,6 +6,7 @@ import atexit
 import gc
 import sys
 from _thread import get_ident
+from functools import partial
 from io import BufferedRandom, BufferedWriter, TextIOWrapper
 from typing import Any
 
@@ -136,9 +137,18 @@ class LastExitHandler:
 
 
 def finish_in_child() -> None:
-    """`multiprocessing` ends a child with `os._exit`, and joins its threads only after this. No
-    file is flushed, since a forked child has a copy of what its parent has yet to write."""
-    sys.modules["threading"]._shutdown()
+    """`multiprocessing` ends a child with `os._exit`. No file is flushed, since a forked child has
+    a copy of what its parent has yet to write."""
+    threading: Dynamic = sys.modules["threading"]
+    if threading.main_thread().is_alive():  # older Pythons have yet to print an error, and to join
+        threading._shutdown = partial(finish_after, threading._shutdown)
+    else:
+        finish_deallocating()
+
+
+def finish_after(join_threads: Any) -> None:
+    vars(sys.modules["threading"])["_shutdown"] = join_threads
+    join_threads()
     finish_deallocating()
 
 
