@@ -242,6 +242,10 @@ class WrappedAllocator(
     second: Field[TrackingAllocator | None, WrappedAllocator]
 
 
+WrappedAllocator.first.__doc__ = "Gets or sets the base allocator, which may be None."
+WrappedAllocator.second.__doc__ = "Gets or sets the tracker around the base, which may be None."
+
+
 @native_allocator.register
 def _of_allocator(allocator: Allocator) -> Any:
     state = allocator._state()

@@ -206,6 +206,9 @@ class TF_Buffer(
 
 
 core.layout_of(TF_Buffer).allocates = False  # its elements need their deallocators run
+TF_Buffer.data_deallocator.__doc__ = (
+    "Gets or sets the function that frees the data. With None, nothing frees it."
+)
 
 
 class DeleteDeallocator(TF_Buffer):

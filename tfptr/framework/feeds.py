@@ -180,6 +180,10 @@ class TF_Output(Struct, ctype="tfp_output", fields={"oper": TF_Operation}):
         return self._endpoint().shape  # type: ignore[no-any-return]
 
 
+TF_Output.oper.__doc__ = "Gets or sets the operation that has this output, which may be None."
+TF_Output.index.__doc__ = "Gets or sets which of the operation's outputs this is, counting from 0."
+
+
 class _Feed(Pair, ctype="tfp_feed", fields={"first": TensorHandle, "second": TF_Output}):
     __slots__ = ()
 
