@@ -148,9 +148,9 @@ def obtain_block(
 @cython.cfunc
 def give_defaults(defaults: bytes, start: i64, end: i64) -> cython.void:
     size: i64 = len(defaults)
-    address: i64
-    for address in range(start, end, size):
-        memcpy(cython.cast(Bytes, address), PyBytes_AS_STRING(defaults), size)
+    while start < end:  # a range with a variable step would be Python's
+        memcpy(cython.cast(Bytes, start), PyBytes_AS_STRING(defaults), size)
+        start += size
 
 
 @cython.cfunc
@@ -207,7 +207,7 @@ def new_part(cls: Any, data: bytes) -> Any:
     bytes, but in no count and no scope."""
     pointer = new_pointer(cls)
     allocate_elements(pointer, len(data) // pointer._layout.size, False, None, True)
-    write(pointer, 0, data)
+    write_from(pointer, 0, NO_LINKS, cython.cast(i64, PyBytes_AS_STRING(data)), len(data))
     return pointer
 
 

@@ -184,11 +184,11 @@ def move_links(links: Links, memory: Memory, start: i64, end: i64) -> cython.voi
     """For bytes that were C's, and now have an owner that no other thread has seen yet."""
     dropped: list[Any] = []
     with cython.critical_section(links):
-        carried = carried_links(links, start, end, 0)
-        for field, _ in carried:
-            set_link(links, field, None, dropped)
-    for field, link in carried:
-        set_link(table_of(memory), field, link, dropped)
+        carried = carried_links(links, start, end)
+        for offset, _ in carried:
+            set_link(links, start + offset, None, dropped)
+    for offset, link in carried:
+        set_link(table_of(memory), start + offset, link, dropped)
 
 
 @cython.cfunc

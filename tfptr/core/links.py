@@ -191,14 +191,14 @@ def relink(memory: Memory, field: i64, share: Share) -> cython.bint:
 
 
 @cython.cfunc
-def carried_links(links: Links | None, start: i64, end: i64, shift: i64) -> list[Any]:
-    """(field + shift, link) for the pointers in a range. Needs the table's section."""
+def carried_links(links: Links | None, start: i64, end: i64) -> list[Any]:
+    """(offset, link) for the pointers in a range. Needs the table's section."""
     field: i64
     was_running = pause_collector()
     carried = []
     if links is not None:
         for field in linked_fields(links, start, end - 7):
-            carried.append((field + shift, link_for(links, field, load_bits(field, 8))))
+            carried.append((field - start, link_for(links, field, load_bits(field, 8))))
     resume_collector(was_running)
     return carried
 
@@ -209,20 +209,19 @@ def write_linked(
 ) -> cython.void:
     """Copies bytes with their links or, with no source, fills them with the byte `origin`. Needs
     the sections of both tables."""
+    field: i64
+    offset: i64
     was_running = pause_collector()
     try:
-        carried = (
-            []
-            if source is None
-            else carried_links(source.links, origin, origin + size, to - origin)
-        )
-        for field in linked_fields(links, to, to + size):
-            replace_link(links, field, None, dropped)
+        carried = [] if source is None else carried_links(source.links, origin, origin + size)
+        if links.pages:
+            for field in linked_fields(links, to, to + size):
+                replace_link(links, field, None, dropped)
         link: Share
-        for field, link in carried:
+        for offset, link in carried:
             if link is not None and link.is_inward:
                 link = same_extent(FIXED, link, source, None)
-            set_link(links, field, link_within(link, links), dropped)
+            set_link(links, to + offset, link_within(link, links), dropped)
         dropped.append(carried)
     finally:
         resume_collector(was_running)

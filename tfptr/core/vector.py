@@ -190,7 +190,7 @@ class Storage:
         size: i64 = count * self.element_size
         memory = reach(source, 0, size, False, cython.address(data))
         links = [None] * (size // 8 if memory.links is not None else 0)
-        for offset, link in carried_links(memory.links, data, data + size, -data):
+        for offset, link in carried_links(memory.links, data, data + size):
             links[offset // 8] = link
         splice(
             self,
