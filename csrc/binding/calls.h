@@ -2,7 +2,7 @@
  *
  * Every 64-bit calling convention passes an integer or a pointer in a word, and lets the caller
  * pass too many, so one call serves all such functions. The usual conventions also have a separate
- * bank of registers for floats, and return a small struct in two registers of one bank. */
+ * bank of registers for floats, and pass or return a small struct in two registers of one bank. */
 #ifndef TFP_PY_CALLS_H
 #define TFP_PY_CALLS_H
 

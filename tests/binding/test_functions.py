@@ -124,3 +124,17 @@ def test_what_is_not_such_a_function_is_refused():
             call()
     with pytest.raises(NullPointerError):
         OnNumber(ffi.cast("int (*)(int)", 0))
+
+
+def test_a_callback_that_reuses_an_old_one_keeps_nothing_of_it(monkeypatch):
+    class Step(tfptr.FunctionPointer, ctype="short (*)(short)"): ...
+
+    failures = []
+    monkeypatch.setattr("sys.unraisablehook", lambda report: failures.append(report.exc_type))
+    addresses = []
+    for number in range(1100):
+        step = Step(lambda value, number=number: number // value, error=-number)
+        assert (step.cdata(1), step.call(1), step.cdata(0)) == (number, number, -number)
+        assert step.address() not in addresses[-1024:]
+        addresses.append(step.address())
+    assert failures == [ZeroDivisionError] * 1100

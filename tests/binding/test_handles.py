@@ -223,7 +223,16 @@ def test_a_handle_to_a_whole_struct_has_its_fields(s):
                 [1.5],
                 b"new",
             )
+            count = shelf.count
+            assert count(4).count() == 4
+            with pytest.raises(tfptr.RangeError):
+                count(1 << 70)
         assert not label
+        for ended in count, Shelf().count:
+            with pytest.raises(NullPointerError):
+                ended()
+        with pytest.raises(tfptr.BoundsError):
+            Shelf(tfptr.Pointer(tfptr.BytePointer(1)))
         with pytest.raises(ArgumentTypeError):
 
             class Both(Shelf, tfptr.Struct): ...

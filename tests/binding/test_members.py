@@ -1,5 +1,6 @@
 """A struct's arrays, text and unsigned members, assignment to fields, and destructors."""
 
+import random
 from pathlib import Path
 
 import cffi
@@ -170,3 +171,56 @@ def test_adopt_calls_a_deallocator_as_it_is_declared(s):
         for deallocator in s.lib.order_free, libc.abs, s.lib.box_volume:
             with pytest.raises(ArgumentTypeError, match="cannot free"):
                 Pointer.adopt(4096, 0, deallocator)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_bit_fields_agree_with_cffi(packed):
+    own, choose = cffi.FFI(), random.Random(0)
+    widths = "unsigned a : 3; int b : 5; long long c : 40; _Bool d : 1; int e : 1;"
+    wide = "" if packed else "uint64_t f : 63; int64_t g : 63; uint8_t h : 7; short i : 9;"
+    own.cdef(f"struct bits {{ {widths} {wide} }};", packed=packed)
+
+    class Bits(Struct, ctype=own.typeof("struct bits")): ...
+
+    ours, theirs = Bits(), own.new("struct bits *")
+    for _ in range(2000):
+        name, member = choose.choice(own.typeof("struct bits").fields)
+        power = 2 ** choose.randint(0, member.bitsize)
+        value = choose.choice([power, power - 1, -power, -power - 1])
+        try:
+            setattr(theirs, name, value)
+        except OverflowError:
+            with pytest.raises(tfptr.RangeError):
+                getattr(ours, name)(value)
+        else:
+            setattr(ours, name, value)
+        assert getattr(ours, name)() == getattr(theirs, name)
+        assert own.buffer(ours.cdata, ours.sizeof())[:] == own.buffer(theirs)[:]
+    with pytest.raises(tfptr.ReadOnlyError):
+        Bits(bytes(ours.sizeof())).a(1)
+    ours.close()
+    with pytest.raises(tfptr.NullPointerError):
+        ours.a()
+
+
+def test_a_bit_field_may_fill_its_word():
+    own = cffi.FFI()
+    own.cdef("struct words { uint64_t a : 64; int64_t b : 64; };")
+
+    class Words(Struct, ctype=own.typeof("struct words")): ...
+
+    words = Words().a(2**64 - 1).b(np.int64(-31))
+    assert (words.a(), words.b()) == (2**64 - 1, -31)
+
+
+def test_a_whole_array_is_written_alike_from_any_sequence():
+    for kind in list, tuple, np.array, iter:
+        record = Record().counts([7, 8]).counts(kind([5]))
+        assert record.counts().tolist() == [5, 0]
+        for wrong, error in ([1, 2, 3], BoundsError), ([1, -1], tfptr.RangeError):
+            with pytest.raises(error):
+                record.counts(kind(wrong))
+        assert record.counts().tolist() == [5, 0]
+    for text, stored in (b"abcd", b"abcd"), ("é", b"\xc3\xa9\0\0"), ("a\0b", b"a\0b\0"):
+        record = Record().name(b"wxyz").name(text)
+        assert ffi.buffer(record.cdata[0].name)[:] == stored

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from io import IOBase
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Literal
 
 from _cffi_backend import new_array_type, new_pointer_type
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 # as JavaCPP does. A FunctionPointer takes those, and an integer as an address.
 Rules = Literal["library", "field", "function"]
 
+PYTHON_FUNCTIONS = (FunctionType, MethodType)  # which cannot also be anything of C's
+
 
 def new_cdata(ctype: Any, value: Any) -> Any:
     """`ffi.new`, with errors of ours."""
@@ -54,6 +57,8 @@ class ValueConversion(core.Conversion):
         self.pointer_type = new_pointer_type(ctype)
         if (number := plain_number_layout(ctype)) is not None:
             self.number = number
+        elif self.is_record and not is_opaque(ctype):
+            self.least_size = ffi.sizeof(ctype)
 
     def _to_value(self, value: Any) -> Any:
         if value is None or isinstance(value, Pointer):
@@ -184,6 +189,21 @@ class FunctionConversion(core.Conversion):
         raise ArgumentTypeError(f"expected {self.ctype.cname}, not {found}{hint}")
 
     def _to_pointer(self, value: Any) -> Any:
+        if (
+            not isinstance(value, PYTHON_FUNCTIONS)
+            and (plain := self._as_address(value)) is not None
+        ):
+            return plain
+        if self.cls is None and self.classes is None:
+            self.classes = classes_for(self.ctype)
+        cls = self.cls or self.classes[0]
+        if core.PointerScope.getInnerScope() is None:  # `unscoped` looks through the whole stack
+            return cls(value)
+        with core.unscoped():
+            return cls(value)
+
+    def _as_address(self, value: Any) -> Any:
+        """None for a callable."""
         if is_integer(value) and -1 <= value <= 1:  # as SQLITE_TRANSIENT and SIG_IGN are
             return core.foreign_pointer(_Marker, value) or Pointer()
         if self.rules == "function" and is_integer(value):
@@ -194,8 +214,7 @@ class FunctionConversion(core.Conversion):
             return Pointer(value)
         if not callable(value):
             raise ArgumentTypeError(f"expected {self.ctype.cname}, not {_name_of(value)}")
-        with core.unscoped():
-            return (self.cls or classes_for(self.ctype)[0])(value)
+        return None
 
     def _function_at(self, address: Any) -> Any:
         return unowned_object(self.classes[0], core.Code(), address)

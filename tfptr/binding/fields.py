@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
+from _cffi_backend import new_pointer_type
+
 from tfptr import core
-from tfptr.binding.c_types import CHARACTERS, number_layout_for
+from tfptr.binding.c_types import CHARACTERS, number_layout_for, plain_number_layout
+from tfptr.binding.conversions import PointerConversion
 from tfptr.core import Access, layout_of
 from tfptr.errors import ArgumentTypeError, BoundsError, NullPointerError, RangeError
 from tfptr.pointers import Pointer
@@ -37,10 +40,14 @@ class Field(Protocol[Value, Owner]):
 
 
 class CffiAccess(Access):
-    """Bit fields and long doubles, which cffi knows how to convert."""
+    """Bit fields and long doubles, which cffi converts where the core does not."""
 
-    def __init__(self, struct_pointer: Any, name: str, ctype: Any) -> None:
-        self.struct_pointer, self.name, self.layout = struct_pointer, name, number_layout_for(ctype)
+    def __init__(self, struct_pointer: Any, name: str, member: Any) -> None:
+        self.struct_pointer, self.name = struct_pointer, name
+        self.layout, unit = number_layout_for(member.type), plain_number_layout(member.type)
+        # In a packed struct, the integer around a bit field may reach past the end.
+        if unit is not None and member.offset + unit.size <= ffi.sizeof(struct_pointer.item):
+            self.unit, self.shift, self.width = unit, member.bitshift, member.bitsize
 
     def _struct(self, pointer: Any, writes: bool) -> Any:
         return ffi.from_buffer(
@@ -103,6 +110,9 @@ class ArrayAccess(Access):
         self.size, self.count = ffi.sizeof(ctype.item), ctype.length or None
         self.numbers = number_layout_for(ctype.item)
         self.is_text = ctype.item.cname in CHARACTERS
+        if self.numbers is not None and self.count is not None:
+            self.elements = PointerConversion(new_pointer_type(ctype.item), "field")
+            self.room = self.size * self.count
 
     def _read(self, pointer: Any, offset: int) -> Any:
         size = -1 if self.count is None else self.size * self.count
@@ -146,5 +156,5 @@ class ArrayAccess(Access):
             return by_index(pointer, position, value)
 
         count = self.count or LONG_MAX
-        by_index = self.element.array_accessor(offset, self.size, count, access)
+        by_index = self.element.array_accessor(self, offset, self.size, count, access)
         return by_index

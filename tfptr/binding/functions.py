@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import ref
 
@@ -11,7 +11,7 @@ from _cffi_backend import new_function_type, new_pointer_type
 from tfptr import core
 from tfptr.binding import classes
 from tfptr.binding.c_types import as_ctype, cast_keeping, signatures_agree
-from tfptr.binding.conversions import conversion_for, conversion_from_c
+from tfptr.binding.conversions import PYTHON_FUNCTIONS, conversion_for, conversion_from_c
 from tfptr.binding.opaque import Opaque
 from tfptr.binding.signatures import call_signature
 from tfptr.core import Code, code_of
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
 _ADDRESS = ffi.typeof("intptr_t")
+_MAX_FUNCTIONS = 1024
 
 
 class FunctionPointer(core.FunctionPointer, Opaque):
@@ -47,7 +48,8 @@ class FunctionPointer(core.FunctionPointer, Opaque):
     _error: ClassVar[Any] = MISSING
     _arguments: ClassVar[Mapping[int, type[Pointer]]] = {}
     _stops: ClassVar[bool] = True  # whether calls are refused after a failure
-    _callback: ClassVar[tuple[Any, ...]]  # each class's own, made on first use
+    _callback: ClassVar[tuple[Any, ...] | None] = None  # each class's own, made on first use
+    _functions: ClassVar[dict[int, Any]] = {}  # likewise, by address: the C functions it has called
 
     def __init_subclass__(
         cls,
@@ -58,6 +60,7 @@ class FunctionPointer(core.FunctionPointer, Opaque):
         **options: Any,
     ) -> None:
         super().__init_subclass__(**options)
+        cls._callback, cls._functions = None, {}
         if ctype is not None:
             cls._signature, cls._error, cls._arguments = (
                 as_ctype(ctype, ffi, ("function",)),
@@ -79,8 +82,11 @@ class FunctionPointer(core.FunctionPointer, Opaque):
             classes.declare(cls._signature, cls)
 
     def __init__(self, function: object = None, /, *, error: Any = MISSING) -> None:
-        own_call = type(self).call is not FunctionPointer.call
-        if isinstance(function, Pointer) or (function is None and not own_call):
+        if isinstance(function, PYTHON_FUNCTIONS):
+            self._wrap_python(function, error)
+        elif isinstance(function, Pointer) or (
+            function is None and type(self).call is FunctionPointer.call
+        ):
             core.cast_from(self, function)
         elif (native := c_function(function)) is not None:
             self._wrap_c(function, *native)
@@ -133,37 +139,31 @@ class FunctionPointer(core.FunctionPointer, Opaque):
         return call
 
     def _wrap_python(self, function: Callable[..., Any], error: Any) -> None:
-        signature = self._declared()
-        if "_callback" not in vars(cls := type(self)):
-            cls._callback = _callback_signature(signature, self._arguments)
+        cls = type(self)
+        if cls._callback is None:
+            cls._callback = _callback_signature(cls._declared(), cls._arguments)
         native_type, parameters, result, zero = cls._callback
-        value = self._error if error is MISSING else _error_value(signature.result, error)
-        code = Code()
-        code.enter(
-            core.Callback(function, parameters, result, self._stops),
-            partial(ffi.callback, native_type),
-            zero if value is MISSING else value,
-            type(self).__name__,
-        )
-        self._publish(code, int(ffi.cast(_ADDRESS, code.native)))
+        value = cls._error if error is MISSING else _error_value(cls._signature.result, error)
+        code, callback = Code(), core.Callback(function, parameters, result, cls._stops)
+        on_error = zero if value is MISSING else value
+        self._publish(code, code.enter(callback, native_type, on_error, cls.__name__))
 
     def _publish(self, code: Code, callback: int) -> None:
         """Makes this the owner of the code, at the address that C is to call."""
         core.own_object(self, code, callback)
 
-    def call(self, *arguments: Any) -> Any:
-        """Calls the function. A C one takes what a Library's does, and runs without the GIL."""
-        return self._invoke(*arguments)
-
     def _invoke(self, *arguments: Any) -> Any:
-        code = code_of(self)  # which also keeps it alive during the call
+        """For `call`, when the function is not among `_functions`."""
+        code = code_of(self)
         if code is not None and code.python is not None:
             return code.python(*arguments)
-        function = _function_at(self._declared(), core.position_address(self), type(self).__name__)
+        signature, address = self._declared(), core.position_address(self)
+        native, name = ffi.cast(signature, address), type(self).__name__
+        function = core.Function(native, address, name, _call_signature(signature), None)
+        if len(self._functions) >= _MAX_FUNCTIONS:
+            self._functions.clear()
+        self._functions[address] = function
         return function(*arguments)
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.call(*arguments)
 
     @property
     def cdata(self) -> Any:
@@ -180,12 +180,6 @@ class FunctionPointer(core.FunctionPointer, Opaque):
 
 
 classes.bases["FunctionPointer"] = FunctionPointer
-
-
-@lru_cache(1024)
-def _function_at(signature: Any, address: int, name: str) -> core.Function:
-    native = ffi.cast(signature, address)
-    return core.Function(native, address, name, _call_signature(signature), None)
 
 
 @cache

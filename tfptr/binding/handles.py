@@ -139,8 +139,12 @@ classes.bases["Handle"] = Handle
 
 
 def _field(struct: Any, name: str) -> property:
-    """The accessor of the struct that the handle lends."""
+    """The accessor of the struct that the handle lends. A plain number needs no loan."""
     accessor = f"{name}_" if hasattr(Struct, name) else name
+    method, (offset, how) = getattr(struct, accessor), struct._accesses[name]
+    is_overridden = layout_of(struct).setters.get(name) != (offset, how)
+    if not is_overridden and (direct := how.handle_accessor(offset)) is not None:
+        return property(direct.__get__, direct, doc=method.__doc__)
 
     def get(handle: Handle) -> Any:
         return getattr(handle.borrow(struct, handle, writable=True), accessor)
@@ -148,7 +152,7 @@ def _field(struct: Any, name: str) -> property:
     def write(handle: Handle, value: Any) -> None:
         setattr(handle.borrow(struct, handle, writable=True), name, value)
 
-    return property(get, write, doc=getattr(struct, accessor).__doc__)
+    return property(get, write, doc=method.__doc__)
 
 
 def _destructor(free: Any, ctype: Any) -> core.Destructor:

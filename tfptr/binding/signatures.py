@@ -21,6 +21,9 @@ from tfptr.pointers import is_c_pointer
 from tfptr.runtime import WORD_SIZE, ffi, lib
 
 _LONG, _DOUBLE = ffi.typeof("long long"), ffi.typeof("double")
+_WORD_REGISTERS = 6  # x86-64 has the fewest
+# Only x86-64 packs a struct's floats into registers as they lie in memory.
+_UNPACKED = () if sys.platform != "win32" and os.uname().machine == "x86_64" else ("float",)
 
 
 class _Promoted(core.Conversion):
@@ -67,15 +70,22 @@ def call_signature(ctype: Any, rules: Rules) -> tuple[Any, ...]:
 
 def _floats_in(function: Any) -> int:
     """As csrc/binding/calls.h has them; -1 if the function needs more than that can do."""
-    banks, result = [_bank_of(each) for each in function.args], _result_bank(function.result)
-    words = [each for each, bank in zip(function.args, banks, strict=True) if bank == "words"]
-    # Apple's processors pack the arguments that go on the stack.
-    stacked = words[lib.TFP_PY_BANK_SIZE :] if sys.platform == "darwin" else []
+    banks: list[str | None] = []  # for each word
+    result = "words" if function.result.kind == "void" else _bank_of(function.result)
+    for each in function.args:
+        if (bank := _bank_of(each)) is None:
+            return -1
+        banks += [bank] * -(-ffi.sizeof(each) // WORD_SIZE)
+        if bank == "words" and each.kind == "struct" and banks.count(bank) > _WORD_REGISTERS:
+            return -1  # it might go on the stack, and the words after it in registers
+        # Apple's processors pack the arguments that go on the stack.
+        is_stacked = bank == "words" and banks.count(bank) > lib.TFP_PY_BANK_SIZE
+        if sys.platform == "darwin" and is_stacked and ffi.sizeof(each) != WORD_SIZE:
+            return -1
     if (
-        None in (*banks, result)
+        result is None
         or len(banks) > lib.TFP_PY_MAX_WORDS
         or banks.count("floats") > lib.TFP_PY_BANK_SIZE
-        or any(ffi.sizeof(each) != WORD_SIZE for each in stacked)
     ):
         return -1
     floats = sum(1 << index for index, bank in enumerate(banks) if bank == "floats")
@@ -83,22 +93,22 @@ def _floats_in(function: Any) -> int:
 
 
 def _bank_of(ctype: Any) -> str | None:
-    """The registers that take a number or a pointer."""
+    """The registers that take a value."""
+    if ctype.kind == "struct":
+        return _struct_bank(ctype)
     if ctype.cname in ("float", "double"):
         return "floats" if lib.tfp_py_has_two_banks() else None
     is_word = ctype.kind in ("pointer", "function") or plain_number_layout(ctype) is not None
     return "words" if is_word else None
 
 
-def _result_bank(ctype: Any) -> str | None:
+def _struct_bank(ctype: Any) -> str | None:
     """Conventions agree on a struct of integers and pointers, or of doubles, in two words."""
-    if ctype.kind != "struct":
-        return "words" if ctype.kind == "void" else _bank_of(ctype)
     if not lib.tfp_py_has_two_banks() or is_opaque(ctype) or ffi.sizeof(ctype) > 2 * WORD_SIZE:
         return None
     banks, end = set(), 0
     for _, field in ctype.fields:
-        bank = None if field.bitsize >= 0 or field.type.cname == "float" else _bank_of(field.type)
+        bank = None if field.bitsize >= 0 or field.type.cname in _UNPACKED else _bank_of(field.type)
         # A gap could hold a member that the declaration leaves out.
         if bank is None or field.offset != end or end % ffi.sizeof(field.type):
             return None

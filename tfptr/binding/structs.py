@@ -180,7 +180,7 @@ def _access_for(owner: type[Struct], index: int, chosen: Any) -> core.Access:
     if isinstance(chosen, core.Access):
         return chosen
     if member.bitsize >= 0 or (ctype.kind == "primitive" and number_layout_for(ctype) is None):
-        return access.CffiAccess(layout_of(owner).pointer_type, name, ctype)
+        return access.CffiAccess(layout_of(owner).pointer_type, name, member)
     takes_objects = is_user_data([each.type for _, each in members], index)
     return _value_access(ctype, chosen and as_pointer_class(chosen), takes_objects)
 

@@ -16,6 +16,7 @@ import cython
 from tfptr.core.adoption import keep_library, open_memory, pin_of
 from tfptr.core.c_api import (
     DONE,
+    FREE_THREADED,
     Borrowed,
     Done,
     Dynamic,
@@ -50,11 +51,15 @@ from tfptr.errors import ArgumentTypeError, Error, NullPointerError
 from tfptr.runtime import ffi
 
 if TYPE_CHECKING:
+    from typing import ClassVar
+
     from typing_extensions import Self
 
 # The entries of the latest callbacks to go. If C calls one, the program gets an error.
 MAX_RETIRED = cython.declare(i64, 1024)
 retired = cython.declare(Dynamic, deque())
+# By cffi's type, an entry that has served that time, for the next callback to use.
+spare_entries = cython.declare(dict[Any, Any], {})
 
 MAX_INTERRUPTS = cython.declare(i64, 64)  # of one call
 
@@ -87,6 +92,8 @@ class Entry:
 
     callback: Borrowed
     native: Any
+    ctype: Any
+    address: Any
     error: Any  # what C gets after a failure
     name: Any
 
@@ -95,6 +102,7 @@ class Entry:
         with cython.critical_section(self):
             if self.callback != cython.NULL:
                 callback = cython.cast(Callback, self.callback)
+        on_error = self.error  # the entry may be reused before this returns
         value: Dynamic = None
         shown: Dynamic = None
         interrupt: Dynamic = None
@@ -107,15 +115,15 @@ class Entry:
                     f"C called a {self.name} that no longer exists; hold it with a handle's keep()"
                 )
             if callback.stops and type(state) is list and has_failed(callback, state):
-                return self.error
+                return on_error
             if callback.was_interrupted:
                 if interrupt_is_pending():
-                    return self.error
+                    return on_error
                 callback.was_interrupted = False
             if callback.watchers.failures:
                 if (failure := pending_failure(callback.watchers, state is not None)) is not None:
                     state = state and with_failure(state, callback, failure)
-                    return self.error
+                    return on_error
             # After an interrupt that came before or after the function ran, this tries again.
             for _ in range(MAX_INTERRUPTS):
                 try:
@@ -137,10 +145,10 @@ class Entry:
                     if is_running and not has_not_begun(callback.function, error):
                         raise
                     interrupt, is_running = error, False
-            return self.error
+            return on_error
         except BaseException as error:
             state = report_failure(callback, state, error)
-            return self.error
+            return on_error
         finally:
             if interrupt is not None:
                 state = report_failure(callback, state, interrupt)
@@ -257,13 +265,17 @@ class Code:
     def __init__(self, native: Any = None) -> None:
         self.native = native
 
-    def enter(self, callback: Callback, make_native: Any, error: Any, name: Any) -> None:
-        """`make_native` is given a callable, and returns cffi's callback for it."""
-        entry: Entry = Entry.__new__(Entry)
-        entry.error, entry.name = error, name
-        self.native = entry.native = make_native(entry)
+    def enter(self, callback: Callback, ctype: Any, error: Any, name: Any) -> Any:
+        """Returns the address at which C can call it."""
+        entry: Entry | None = spare_entries.pop(ctype, None)
+        if entry is None:
+            entry = cython.cast(Entry, Entry.__new__(Entry))
+            entry.native, entry.ctype = ffi.callback(ctype, entry), ctype
+        entry.error, entry.name, self.native = error, name, entry.native
         self.callback, self.entry, self.python = callback, entry, callback.function
+        entry.address = entry.address or int(ffi.cast("intptr_t", entry.native))
         entry.callback = cython.cast(Borrowed, callback)
+        return entry.address
 
     def __dealloc__(self) -> None:
         if self.entry is not None:
@@ -271,7 +283,11 @@ class Code:
                 self.entry.callback = cython.NULL
             retired.append(self.entry)
             if len(retired) > MAX_RETIRED:
-                cython.cast(Entry, retired.popleft()).native = None
+                entry: Entry = retired.popleft()
+                native = entry.native
+                is_unused: cython.bint = Py_REFCNT(native) == 2 and not FREE_THREADED
+                if not is_unused or spare_entries.setdefault(entry.ctype, entry) is not entry:
+                    entry.native = None
 
 
 @cython.ccall
@@ -300,6 +316,24 @@ def watchers_in(memory: Memory | None) -> Watchers | None:
 @cython.cclass
 class FunctionPointer(Pointer):
     """The compiled part of `tfptr.FunctionPointer`."""
+
+    if TYPE_CHECKING:
+        _functions: ClassVar[dict[int, Any]]
+
+    def call(self, *arguments: Any) -> Any:
+        """Calls the function. A C one takes what a Library's does, and runs without the GIL."""
+        code = code_of(self)  # which also keeps it alive during the call
+        function: Dynamic = None
+        if code is None or code.callback is None:
+            functions: dict[Any, Any] = self._functions
+            function = functions.get(position_address(self))
+        return self._invoke(*arguments) if function is None else function(*arguments)
+
+    def _invoke(self, *arguments: Any) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.call(*arguments)
 
     def __enter__(self) -> Self:
         watches = [begin_watch(watchers_in(memory_of(share_in(self))), False)]

@@ -12,6 +12,7 @@ from tfptr.core.c_api import (
     FREE_THREADED,
     MAX_ARGUMENTS,
     Borrowed,
+    Bytes,
     CallFrame,
     Done,
     Dynamic,
@@ -21,6 +22,7 @@ from tfptr.core.c_api import (
     call_one,
     i64,
     items_of,
+    memcpy,
     nearest_i64,
     new_tuple,
     set_item,
@@ -33,12 +35,12 @@ from tfptr.core.conversion import (
     record_from_c,
     value_for_c,
 )
-from tfptr.core.handle import (
-    c_pointer,
-)
+from tfptr.core.fields import Record
+from tfptr.core.handle import c_pointer
 from tfptr.core.holders import CData
 from tfptr.core.layout import number_bits, read_number
 from tfptr.core.pointer import Pointer
+from tfptr.core.state import reach
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, RangeError
 from tfptr.runtime import ffi, lib
 
@@ -60,6 +62,7 @@ class Function:
     check: Any
     last_frame: Any  # an address on the stack, which a loop repeats
     floats: i64  # as csrc/binding/calls.h has them; -1 if only cffi can make the call
+    words: i64  # that the arguments of a direct call take, if one is a struct; else 0
     may_free: cython.bint
     is_free: cython.bint
     points_back: cython.bint  # it may give a pointer into one of its arguments
@@ -70,8 +73,11 @@ class Function:
         self.last_frame = 0
         self.may_free, self.is_free = len(self.parameters) == 1, name == "free"
         self.points_back = self.result.is_pointer
+        conversion: Conversion
         for conversion in self.parameters:
-            self.points_back |= cython.cast(Conversion, conversion).holds_pointers
+            self.points_back |= conversion.holds_pointers
+            if conversion.is_record and self.floats >= 0:
+                self.words = (self.words or len(self.parameters)) + (conversion.least_size > 8)
         use_vectorcall(self, cython.address(self.vectorcall), call_function)
 
     @property
@@ -117,6 +123,10 @@ def call_function(
                 isinstance(value, Pointer) or not PyType_IsSubtype(type(value), CData)
             ):
                 pin = find_address(function, conversion, value, cython.address(frame.words[index]))
+            elif is_unguarded_record(conversion, value):
+                pin = reach(
+                    value, 0, conversion.least_size, False, cython.address(frame.words[index])
+                )
             else:
                 objects = objects or [None] * count
                 if conversion.is_record and isinstance(value, Pointer):
@@ -133,7 +143,34 @@ def call_function(
     except Error as error:
         raise type(error)(f"argument {index + 1} of {function.name}: {error}") from None
     frame.count = count
+    if function.words and objects is None:
+        spread_records(function, cython.address(frame))
     return run_call(function, cython.address(frame), objects, pins)
+
+
+@cython.cfunc
+def is_unguarded_record(conversion: Conversion, value: Any) -> cython.bint:
+    """A Struct of that type. One that a handle could end needs a view instead of a mere pin."""
+    if not conversion.is_record or not isinstance(value, Record):
+        return False
+    record: Pointer = value
+    return record._layout.pointer_type is conversion.pointer_type and pin_of(record).guard is None
+
+
+@cython.cfunc
+def spread_records(function: Function, frame: cython.pointer[CallFrame]) -> Done:
+    """Replaces the address of each struct with the one or two words that it holds."""
+    index: i64
+    word: i64 = function.words
+    for index in range(frame.count - 1, -1, -1):
+        conversion: Conversion = cython.cast(Conversion, function.parameters[index])
+        given: i64 = frame.words[index]
+        word -= 1 + (conversion.is_record and conversion.least_size > 8)
+        frame.words[word] = given
+        if conversion.is_record:
+            target: Bytes = cython.cast(Bytes, cython.address(frame.words[word]))
+            memcpy(target, cython.cast(Bytes, given), conversion.least_size)
+    frame.count = function.words
 
 
 @cython.cfunc
@@ -210,6 +247,8 @@ def call_through_cffi(function: Function, frame: cython.pointer[CallFrame], obje
             if conversion.number is not None:
                 word: i64 = cython.cast(i64, cython.address(frame.words[index]))
                 value = read_number(conversion.number, word)
+            elif conversion.is_record:
+                value = ffi.cast(conversion.pointer_type, frame.words[index])[0]
         set_item(values, index, call_one(c_pointer, frame.words[index]) if value is None else value)
     try:
         return function.native(*values)

@@ -74,7 +74,7 @@ class Conversion:
     encoding = cython.declare(bytes, visibility="public")  # if those are characters
     pointer_type = cython.declare(Dynamic, visibility="public")  # cffi's `T *`, for a value
     array_class = cython.declare(Dynamic, visibility="public")  # wraps a buffer for it
-    least_size = cython.declare(i64, visibility="public")  # of the struct that it points to
+    least_size = cython.declare(i64, visibility="public")  # of the struct that it is or points to
     classes = cython.declare(list[Any], visibility="public")  # C's values are of the first
     verdicts: dict[Any, Any]  # by class
     first_class: Borrowed  # to be judged, which is nearly always the only one

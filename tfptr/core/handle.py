@@ -23,7 +23,7 @@ from tfptr.core.c_api import (
     times,
 )
 from tfptr.core.calls import Function, call_with_address
-from tfptr.core.conversion import verdict_on
+from tfptr.core.conversion import target_to_store, verdict_on
 from tfptr.core.families import (
     add_child,
     add_kept,
@@ -217,6 +217,8 @@ class Handle(Pointer):
         if not is_unclaimed(root) or (inner.parent is not None and not inner.is_beyond):
             if parent is not None:
                 raise ArgumentError("this object already has an owner, and cannot get a parent")
+            if self._conversion.least_size:  # its fields must be within the bytes
+                target_to_store(self._conversion, given)
             cast_from(self, given)
             return
         pinned = None if parent is None else pin_of(parent)
