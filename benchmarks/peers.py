@@ -18,6 +18,7 @@ import tfptr
 DECLARATIONS = """
     void *malloc(size_t);
     void *calloc(size_t, size_t);
+    int posix_memalign(void **, size_t, size_t);
     void free(void *);
     int memcmp(const void *, const void *, size_t);
     int abs(int);
@@ -30,7 +31,18 @@ DECLARATIONS = """
     void qsort(void *, size_t, size_t, int (*)(const void *, const void *));
 """
 HEADERS = "".join(f"#include <{name}.h>\n" for name in ("math", "stdio", "stdlib", "string"))
-POINT = "struct point { int x, y; }; struct path { struct point start; int steps[4]; };"
+STRUCTS = """
+    struct point { int x, y; };
+    struct path { struct point start; int steps[4], count; unsigned flags : 3; char name[16]; };
+    struct vector { float x, y; };
+    struct box { double left, top, right, bottom; };
+"""
+# By prototype, the bodies of functions that the C library has nothing like.
+FUNCTIONS = {
+    "float length(struct vector v)": "return v.x * v.x + v.y * v.y;",
+    "struct vector diagonal(float x)": "return (struct vector){x, x};",
+    "double area(struct box b)": "return (b.right - b.left) * (b.bottom - b.top);",
+}
 C_TYPES = {
     "BYTES": "int8_t[]",
     "BYTE_POINTER": "int8_t *",
@@ -45,8 +57,9 @@ C_TYPES = {
 def compiled_libc():
     """cffi in API mode, which is about twice as fast as its dlopen."""
     builder = FFI()
-    builder.cdef(DECLARATIONS + POINT)
-    builder.set_source("_compiled_libc", HEADERS + POINT)
+    builder.cdef(DECLARATIONS + STRUCTS + "".join(f"{each};" for each in FUNCTIONS))
+    definitions = "".join(f"static {each} {{ {body} }}\n" for each, body in FUNCTIONS.items())
+    builder.set_source("_compiled_libc", HEADERS + STRUCTS + definitions)
     with tempfile.TemporaryDirectory() as folder:
         builder.compile(folder)
         sys.path.insert(0, folder)

@@ -146,13 +146,72 @@ def test_calls(contender, measure, case):
     measure.statement(ours if contender == "tfptr" else theirs, names)
 
 
-@rows(
-    ("Bindings", "a field of a nested struct", CONTENDERS, None, ("p.start().x()", "c.start.x")),
-    ("Bindings", "an element of an array member", CONTENDERS, None, ("p.steps(2)", "c.steps[2]")),
-)
+MEMBERS = {
+    "a field of a nested struct": ("p.start().x()", "c.start.x"),
+    "an element of an array member": ("p.steps(2)", "c.steps[2]"),
+    "write a whole array member": ("p.steps(values)", "c.steps = values"),
+    "write a text into an array member": ("p.name(text)", "c.name = text.encode()"),
+    "read a bit field": ("p.flags()", "c.flags"),
+    "write a bit field": ("p.flags(5)", "c.flags = 5"),
+    "a field through a handle": ("h.count()", "c.count"),
+}
+
+
+@rows(*(("Bindings", work, CONTENDERS, None, statements) for work, statements in MEMBERS.items()))
 def test_members(contender, measure, case):
-    ffi = compiled_libc().ffi
+    ffi, lib = compiled_libc().ffi, compiled_libc().lib
 
     class Path(tfptr.Struct, ctype=ffi.typeof("struct path")): ...
 
-    measure.statement(case[contender != "tfptr"], {"p": Path(), "c": ffi.new("struct path *")})
+    class Owned(tfptr.Handle, ctype=ffi.typeof("struct path *"), free=lib.free): ...
+
+    names = {"p": Path(), "h": Owned(lib.calloc(1, Path().sizeof())), "c": ffi.new("struct path *")}
+    measure.statement(case[contender != "tfptr"], names | {"values": [1, 2, 3, 4], "text": "north"})
+
+
+SHAPED_CALLS = {
+    "a struct by value": ("c.length(v)", "lib.length(w)"),
+    "a struct of 32 bytes by value": ("c.area(box)", "lib.area(their_box)"),
+    "a struct of floats for a result": ("c.diagonal(2.0).x()", "lib.diagonal(2.0).x"),
+    "a function pointer": ("absolute.call(-5)", "their_absolute(-5)"),
+    "a handle with a parent, through `T **`": (
+        "c.posix_memalign(Block(parent=owner), 16, 64)",
+        "out = new(OUT); lib.posix_memalign(out, 16, 64); gc_(out[0], lib.free), owner",
+    ),
+    "a temporary callback": (
+        "c.qsort(p, 2, 4, lambda a, b: 0)",
+        "lib.qsort(q, 2, 4, callback(COMPARE, lambda a, b: 0))",
+    ),
+}
+
+
+@rows(
+    *(
+        ("Bindings", f"a call in API mode: {work}", CONTENDERS, None, statements)
+        for work, statements in SHAPED_CALLS.items()
+    )
+)
+def test_shaped_calls(contender, measure, case):
+    ffi, lib = compiled_libc().ffi, compiled_libc().lib
+
+    class Block(tfptr.Handle, ctype="void *", free=lib.free): ...
+
+    class Vector(tfptr.Struct, ctype=ffi.typeof("struct vector")): ...
+
+    class Box(tfptr.Struct, ctype=ffi.typeof("struct box")): ...
+
+    class Unary(tfptr.FunctionPointer, ctype="int (*)(int)"): ...
+
+    names = {
+        "c": tfptr.Library(ffi, lib),
+        "lib": lib,
+        "Block": Block,
+        "owner": Block(lib.malloc(8)),
+    }
+    names |= {"v": Vector(), "w": ffi.new("struct vector *")[0]}
+    names |= {"box": Box(), "their_box": ffi.new("struct box *")[0]}
+    names |= {"absolute": Unary(lib.abs), "their_absolute": ffi.addressof(lib, "abs")}
+    names |= {"p": tfptr.IntPointer(2), "q": ffi.new("int[2]")}
+    names |= {"new": ffi.new, "gc_": ffi.gc, "callback": ffi.callback, "OUT": ffi.typeof("void **")}
+    names["COMPARE"] = ffi.typeof("int (*)(const void *, const void *)")
+    measure.statement(case[contender != "tfptr"], names)
