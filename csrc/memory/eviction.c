@@ -8,7 +8,7 @@ enum {
     SWEEPS_TO_EXPIRE = 4
 };
 
-static atomic_size_t cache_limit = (size_t)256 << 20, most_used;
+static atomic_size_t cache_limit = (size_t)256 << 20, most_used, most_resident;
 static _Atomic uint64_t sweeps;
 
 size_t tfp__heaps_cached(void) {
@@ -93,11 +93,16 @@ static bool evict_down_to(size_t kept, bool may_defer) {
     return evicted;
 }
 
-size_t tfp__cache_allowance(size_t more) {
-    size_t used = more;
+static size_t heaps_used(void) {
+    size_t bytes = 0;
     TFP__EACH_HEAP(index) {
-        used += TFP__GET(tfp__heaps[index].used);
+        bytes += TFP__GET(tfp__heaps[index].used);
     }
+    return bytes;
+}
+
+size_t tfp__cache_allowance(size_t more) {
+    size_t used = heaps_used() + more;
     size_t most = TFP__MAX(used, TFP__GET(most_used));
     TFP__SET(most_used, most);
     return most - used + TFP__MAX(most / 8, LEAST_HEADROOM);
@@ -105,9 +110,7 @@ size_t tfp__cache_allowance(size_t more) {
 
 /* Runs that are of no use to a request make way for it. Short ones stay: they would free little for
  * a system call each, and cost a fault a page to use again. */
-void tfp__cache_make_room(size_t length, bool is_patient) {
-    size_t allowance = tfp__cache_allowance(length);
-    allowance += is_patient ? TFP__GET(most_used) / 8 : 0;
+static void evict_long_runs(size_t allowance) {
     size_t least = TFP__MAX(WORTH_EVICTING, 3 * tfp__page_bytes); /* sure to hold a whole page */
     TFP__EACH_HEAP(index) {
         while (tfp__heaps_cached() > allowance) {
@@ -122,8 +125,20 @@ void tfp__cache_make_room(size_t length, bool is_patient) {
     }
 }
 
+void tfp__cache_make_room(size_t length) {
+    evict_long_runs(tfp__cache_allowance(length));
+    size_t resident = heaps_used() + length + tfp__heaps_cached();
+    TFP__SET(most_resident, TFP__MAX(resident, TFP__GET(most_resident)));
+}
+
+void tfp__cache_keep_peak(void) {
+    size_t peak = TFP__GET(most_resident) / 4 * 5, used = heaps_used();
+    evict_long_runs(TFP__MAX(tfp__cache_allowance(0), peak - TFP__MIN(used, peak)));
+}
+
 bool tfp__heaps_trim(void) {
     TFP__SET(most_used, 0);
+    TFP__SET(most_resident, 0);
     return evict_down_to(0, false);
 }
 

@@ -74,7 +74,7 @@ static bool heap_take(unsigned index, run_request *request, bool clean_too, size
 static bool heap_grow(unsigned index, run_request *request, size_t size) {
     tfp__heap *heap = &tfp__heaps[index];
     bool large = index == TFP__LARGE_HEAP;
-    tfp__cache_make_room(request->length, false);
+    tfp__cache_make_room(request->length);
     char *memory = tfp__system_allocate(size, large && request->zeroed);
     if (!memory)
         return false;
@@ -175,10 +175,8 @@ static bool take(run_request *request, bool large) {
     bool (*refuse)(void) = TFP__GET(tfp__heaps_refuse);
     if ((refuse && refuse()) || !(large ? take_large(request) : take_small(request)))
         return false;
-    /* Clean pages of an old region raise the peak too. A program that repeats itself is likely to
-     * want the cache again, so it gets more room. */
     if (tfp__range_size(request->dirty) < request->length * request->taken->size / 2)
-        tfp__cache_make_room(0, true);
+        tfp__cache_keep_peak();
     return true;
 }
 

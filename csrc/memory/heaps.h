@@ -40,8 +40,11 @@ static inline tfp_block *tfp__long_run(tfp__run_tail *tail) {
 /* How much may stay cached when `more` is about to be used. The cache may raise the process's peak
  * by only an eighth of the most that has been in use. */
 size_t tfp__cache_allowance(size_t more);
-/* Evicts down to that. With `is_patient`, it allows the peak a quarter. */
-void tfp__cache_make_room(size_t length, bool is_patient);
+/* Evicts down to that, before a heap grows. */
+void tfp__cache_make_room(size_t length);
+/* Evicts after clean pages have been taken. A program that repeats itself will want the cache
+ * again, so this allows a quarter more than was ever resident when a heap grew. */
+void tfp__cache_keep_peak(void);
 
 #pragma GCC visibility pop
 #endif
