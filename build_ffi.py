@@ -101,6 +101,12 @@ void tfp_py_gil_take(void *dropped) {
         PyEval_RestoreThread(dropped);
 }
 
+void tfp_py_call_in_python(void (*function)(void)) {
+    PyGILState_STATE before = PyGILState_Ensure();
+    function();
+    PyGILState_Release(before);
+}
+
 bool tfp_py_is_python_thread(void) { return PyGILState_GetThisThreadState(); }
 
 bool tfp_py_decref_here(uintptr_t object) {

@@ -54,7 +54,7 @@ static void inbox_main(void) {
             continue;
         }
         tfp__unlock(&inbox.lock.mutex);
-        inbox.serve();
+        tfp_py_call_in_python(inbox.serve);
         tfp__lock(&inbox.lock.mutex);
         inbox.served = requests;
         idle = false;

@@ -27,6 +27,11 @@ void tfp_py_gil_take(void *dropped);
 void tfp_py_errno_restore(void);
 void tfp_py_errno_save(void);
 
+/* Calls a cffi callback with a thread state that ends with the call. cffi's own would outlive the
+ * thread, and with no GIL it would then be sent the dead objects of a new thread with the same id.
+ */
+void tfp_py_call_in_python(void (*function)(void));
+
 /* Whether the interpreter knows this thread. It needs no GIL. */
 bool tfp_py_is_python_thread(void);
 

@@ -146,10 +146,10 @@ def test_a_pointer_that_is_closed_before_it_is_sent_says_what_to_do():
 
 
 def test_a_pool_outlives_a_pointer_that_cannot_be_received():
-    with FORK.Pool(1) as pool:
+    # With no GIL, a thread's warnings are caught only by the block that it was started in.
+    with pytest.warns(RuntimeWarning, match="null pointer.*max_bytes"), FORK.Pool(1) as pool:
         Ledger().allow(100)
-        with pytest.warns(RuntimeWarning, match="null pointer.*max_bytes"):
-            assert pool.apply_async(sharing.make, (LARGE,)).get(20).isNull()
+        assert pool.apply_async(sharing.make, (LARGE,)).get(20).isNull()
         assert pool.apply(sharing.make, (2,))[0] == 2
 
 
