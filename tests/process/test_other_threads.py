@@ -110,3 +110,15 @@ def test_a_fork_that_holds_the_gil_does_not_wait_for_python_code_in_the_backgrou
         subprocess.run(["true"], group=os.getgid())  # with `group`, it cannot use vfork
     """
     assert run_python(script, extension_folder, timeout=30) == "freed\n"
+
+
+def test_the_inbox_thread_leaves_no_python_state_behind():
+    """With no GIL, a state that outlived its thread would keep a later thread's dead objects."""
+    local, freed = threading.local(), []
+
+    def keep_one(address):
+        local.pointer = BytePointer.adopt(8192, 1, freed.append)
+
+    BytePointer.adopt(4096, 1, keep_one, background=True)
+    Pointer.deallocateReferences()
+    assert freed == [8192]

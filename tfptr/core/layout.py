@@ -167,7 +167,8 @@ def number_bits(layout: Layout, value: Any) -> u64:
     """For a layout with no codec. Floats round to its precision. No other value may change."""
     bits: u64 = 0
     if layout.kind != ord("f"):
-        whole: i64 = as_i64(value, "the value") if is_index(value) else HUGE
+        is_whole: cython.bint = type(value) is int or (layout.kind != ord("b") and is_index(value))
+        whole: i64 = as_i64(value, "the value") if is_whole else HUGE
         if layout.least <= whole <= layout.most and -HUGE < whole < HUGE:
             return whole
         return as_whole_number(layout, value)
@@ -193,10 +194,10 @@ def kind_of_value(value: Any) -> Any:
 @cython.exceptval(0x7FF7_7FF7_7FF7_7FF7, check=True)
 def as_whole_number(layout: Layout, value: Any) -> u64:
     number: Dynamic = None
-    if isinstance(value, bool) or is_integer(value):
+    if layout.kind == ord("b") and kind_of_value(value) == "b" and value.shape == ():
+        number = int(value)  # first, since NumPy 2.1 warns if its bool is tried as an index
+    elif isinstance(value, bool) or is_integer(value):
         number = index(value)
-    elif layout.kind == ord("b") and kind_of_value(value) == "b" and value.shape == ():
-        number = int(value)
     elif layout.takes_characters and isinstance(value, str) and len(value) == 1:
         number = ord(value)
     if number is None or number not in layout.values:
