@@ -353,3 +353,18 @@ def test_numpy_s_integers_serve_wherever_python_s_do(integer):
     p.put(one, two).put(one)
     assert (p.tolist(), p.get(one), p[one]) == ([1, 2], 2, 2)
     assert pointers.put(one, p).get(one).address() == pointers[one].address() == p.address()
+
+
+@pytest.mark.parametrize("kind", DTYPES)
+@pytest.mark.parametrize("code", "?bBiQfd")
+def test_short_and_long_arrays_convert_alike(kind, code):
+    def outcome(array):
+        try:
+            return kind(array.size).put(array).tolist()[:2]
+        except tfptr.Error as error:
+            return type(error)
+
+    limits = np.finfo(code) if code in "fd" else np.iinfo(code.replace("?", "b"))
+    for pair in [0, 1], [limits.min, 1], [0, limits.max]:
+        short = np.array(pair, code)
+        assert outcome(short) == outcome(short[None]) == outcome(np.tile(short, 500))

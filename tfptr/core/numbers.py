@@ -29,7 +29,7 @@ from tfptr.core.sequence import (
     unpack_slice,
 )
 from tfptr.core.state import new_pointer, reach, reach_briefly, reach_in, share_in
-from tfptr.core.views import elements_in, is_listed
+from tfptr.core.views import elements_in
 from tfptr.runtime import MISSING, as_span
 
 if TYPE_CHECKING:
@@ -105,10 +105,10 @@ def copy_array(
 ) -> cython.bint:
     """Copies to or from what `elements_in` accepts. False for anything else."""
     is_whole: cython.bint = offset is None and length is None
-    if isinstance(array, Pointer) or (is_listed(array) and not (into_pointer and is_whole)):
+    if isinstance(array, Pointer):
         return False
     buffer: cython.Py_buffer = cython.declare(cython.Py_buffer)
-    holder = elements_in(array, pointer._layout, cython.address(buffer))
+    holder = elements_in(array, pointer._layout, cython.address(buffer), into_pointer and is_whole)
     if holder is None:
         return False
     size: i64 = pointer._layout.size

@@ -30,6 +30,9 @@ from tfptr.core.share import CLOSABLE, Share, new_share
 from tfptr.errors import ArgumentError, ArgumentTypeError, Error, MismatchError, NullPointerError
 from tfptr.runtime import ffi
 
+# Up to this many elements, converting each is quicker than having NumPy check and convert them.
+SHORT_ARRAY = cython.declare(i64, 256)
+
 PLAIN_BYTES = cython.declare(Layout, Layout())
 PLAIN_BYTES.pointer_type = ffi.typeof("void *")  # type: ignore[has-type]
 
@@ -145,14 +148,24 @@ def is_listed(values: Any) -> cython.bint:
 
 
 @cython.cfunc
-def elements_in(values: Any, layout: Layout, buffer: cython.pointer[cython.Py_buffer]) -> Any:
-    """Finds the bytes of a list or a tuple, or of a contiguous buffer of the layout's own numbers.
-    They last as long as the result, which is None for any other values."""
-    if is_listed(values):
+def elements_in(
+    values: Any,
+    layout: Layout,
+    buffer: cython.pointer[cython.Py_buffer],
+    converts: cython.bint = True,
+) -> Any:
+    """Finds the bytes of a contiguous buffer of the layout's own numbers; or, if it `converts`, of
+    a list, a tuple or a short array. They last as long as the result, which is None for any other
+    values."""
+    is_array: cython.bint = array_buffer(values, buffer)
+    if is_array and converts and buffer.ndim and not holds(buffer, layout):
+        if 0 < buffer.len <= SHORT_ARRAY * buffer.itemsize:
+            values = (values if buffer.ndim == 1 else values.ravel()).tolist()
+    if converts and is_listed(values):
         packed: bytes = layout.pack(values)
         buffer.buf, buffer.len, buffer.readonly = PyBytes_AS_STRING(packed), len(packed), True
         return packed
-    if not array_buffer(values, buffer):
+    if not is_array:
         if not PyObject_CheckBuffer(values):
             return None
         export = export_of(values)

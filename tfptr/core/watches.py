@@ -78,10 +78,9 @@ def end_watch(watch: Watch) -> Any:
     watch.watchers = None
     if watchers is None:
         return None
-    watcher: Watcher = watch.watcher
     with cython.critical_section(watchers):
-        watchers.members.remove(watcher)
-        failure, watcher.failure = watcher.failure, None
+        watchers.members.remove(watch.watcher)
+        failure, watch.watcher.failure = watch.watcher.failure, None
         watchers.failures -= failure is not None
     return failure
 
