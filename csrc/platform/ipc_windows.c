@@ -271,7 +271,7 @@ tfp__handle tfp__channel_connect(uint64_t id) {
             list->process_by_port[own_port] = 0;
     }
     tfp__memory_unmap(&mapping);
-    return channel;
+    return channel == -EPIPE ? -ECONNREFUSED : channel; /* reset by a listener that is closing */
 }
 
 tfp__handle tfp__channel_accept(tfp__handle listener, int64_t *process) {
