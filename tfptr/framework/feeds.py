@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ class GraphNode:
     """The base of what `tfptr.tf` puts behind a real TF_Operation."""
 
 
+@cache  # on Python 3.10 every import takes a lock, whose release can lose an interrupt
 def _tensorflow() -> Any:
     """The module that makes real tensors. It builds on this one, and loads only on need."""
     return import_module("tfptr.tf.handles")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy
 
 from tfptr.errors import ArgumentError
 from tfptr.runtime import is_integer
+from tfptr.tf.caching import cached_property
 from tfptr.tf.errors import InputError, LibraryNotFoundError, UnsupportedError
 
 Shape = tuple[int | None, ...] | None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,6 +20,7 @@ from tfptr.runtime import (
     native_allocator,
     wrong_type,
 )
+from tfptr.tf.caching import cached_property
 from tfptr.tf.calls import NativeHandle, Request, converted, read_handle, wrap
 from tfptr.tf.conversion import as_array, is_plain
 from tfptr.tf.dtypes import STRING, DType, as_dtype

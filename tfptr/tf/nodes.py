@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfptr.binding import payload_of, unowned_object
@@ -11,6 +10,7 @@ from tfptr.errors import ArgumentError, BoundsError, NullPointerError
 from tfptr.framework import GraphNode, TF_Operation, TF_Output
 from tfptr.runtime import address_of, ffi, lib, wrong_type
 from tfptr.tf import protos
+from tfptr.tf.caching import cached_property
 from tfptr.tf.depths import Depths
 from tfptr.tf.dtypes import BY_CODE, DType, Shape
 from tfptr.tf.errors import UnknownNameError, listing

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from tfptr.tf import composites
+from tfptr.tf.caching import cached_property
 from tfptr.tf.calls import Caller
 from tfptr.tf.composite_inputs import Composites, inputs_of
 from tfptr.tf.composites import OTHER, RAGGED, SPARSE
