@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import platform
+import sys
 import threading
 import time
 
@@ -202,6 +203,7 @@ def test_a_timeout_is_not_one_for_loading(models):
         assert model.signatures["look_up"].run({"words": ["two"]}, timeout=60)["ids"] == [2]
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="3.10 runs handlers between any two steps")
 def test_interrupted_dequeues_lose_nothing_and_never_hang(run_child):
     script = """
     import random, signal, numpy as np, tfptr
