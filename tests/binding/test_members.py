@@ -182,7 +182,8 @@ def test_bit_fields_agree_with_cffi(packed):
 
     class Bits(Struct, ctype=own.typeof("struct bits")): ...
 
-    ours, theirs = Bits(), own.new("struct bits *")
+    room = own.new("struct bits[2]")  # cffi writes a whole word, past the end of a packed struct
+    ours, theirs = Bits(), room + 0
     for _ in range(2000):
         name, member = choose.choice(own.typeof("struct bits").fields)
         power = 2 ** choose.randint(0, member.bitsize)
