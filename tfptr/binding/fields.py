@@ -44,21 +44,22 @@ class CffiAccess(Access):
 
     def __init__(self, struct_pointer: Any, name: str, member: Any) -> None:
         self.struct_pointer, self.name = struct_pointer, name
+        self.span = slice(member.offset, member.offset + ffi.sizeof(member.type))
         self.layout, unit = number_layout_for(member.type), plain_number_layout(member.type)
         # In a packed struct, the integer around a bit field may reach past the end.
         if unit is not None and member.offset + unit.size <= ffi.sizeof(struct_pointer.item):
             self.unit, self.shift, self.width = unit, member.bitshift, member.bitsize
 
-    def _struct(self, pointer: Any, writes: bool) -> Any:
-        return ffi.from_buffer(
-            self.struct_pointer, core.view(pointer, 0, layout_of(pointer).size, writes)
-        )
+    def _padded_copy(self, view: Any) -> Any:
+        """cffi reads and writes that whole integer, so it gets a copy with room for it."""
+        return ffi.from_buffer(self.struct_pointer, bytearray(view) + bytes(8))
 
     def _read(self, pointer: Any, offset: int) -> Any:
-        return getattr(self._struct(pointer, False), self.name)
+        return getattr(self._padded_copy(core.view(pointer, 0, layout_of(pointer).size)), self.name)
 
     def _write(self, pointer: Any, offset: int, value: Any) -> None:
-        struct = self._struct(pointer, True)
+        view = core.view(pointer, 0, layout_of(pointer).size, True)
+        struct = self._padded_copy(view)
         if self.layout is not None:
             self.layout.pack([value])
         try:
@@ -67,6 +68,7 @@ class CffiAccess(Access):
             raise RangeError(f"{self.name}: {error}") from None
         except TypeError as error:
             raise ArgumentTypeError(f"{self.name}: {error}") from None
+        memoryview(view)[self.span] = ffi.buffer(struct, view.size)[self.span]
 
 
 class ChosenPointerAccess(Access):
